@@ -5,30 +5,24 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
-)
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastpr._core.checks import Array, as_table
-from fastpr._core.data import as_nodata, as_rows, is_dask
+from fastpr._core.data import as_nodata, is_dask
+from fastpr._core.estimator import Estimator
 from fastpr._core.pieces import Reading
 from fastpr.cluster._predict import distances_to, inertia_of, nearest_centers
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     nodata: Any
 
     def _reading(self) -> Reading:
         return Reading(as_nodata(self.nodata))
 
     def _keep(self, X: Any, result: Any) -> None:
-        if not self._is_plain(X):
-            validate_data(self, X, skip_check_array=True)
-        self.n_features_in_ = result.centers.shape[1]
+        self._note_columns(X, result.centers.shape[1])
         self.cluster_centers_, self.labels_ = result.centers, result.labels
         self.inertia_, self.n_iter_, self.history_ = result.inertia, result.n_iter, result.history
 
@@ -41,21 +35,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             if not (name == "labels_" and is_dask(value))
         }
 
-    def _is_plain(self, X: Any) -> bool:
-        """Whether there are no names to check. scikit-learn's checks outlast a small call."""
-        return type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-
     def _checked(self, X: Any) -> Any:
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
-        rows = as_rows(X)
-        if not self._is_plain(X):
-            validate_data(self, X, skip_check_array=True, reset=False)
         # Kernels trust the width, and users do assign centres of their own.
-        width = as_table(self.cluster_centers_, "cluster_centers_").shape[1]
-        if rows.shape[1] != width:
-            expected = f"{type(self).__name__} is expecting {width} features as input"
-            raise ValueError(f"X has {rows.shape[1]} features, but {expected}")
+        rows = self._new_rows(X, as_table(self.cluster_centers_, "cluster_centers_").shape[1])
         if not len(self.cluster_centers_):
             raise ValueError("cluster_centers_ has no rows")
         return rows
