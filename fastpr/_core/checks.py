@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -200,6 +201,25 @@ def as_number(value: Any, name: str, most: float) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
         raise ValueError(f"{name} must be a number from 0 to {most:.3g}, got {value!r}")
     return float(value)
+
+
+def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def as_priors(priors: Any, n_classes: int) -> Array:
+    values = as_weights(priors, n_classes, "priors")
+    if not math.isclose(values.sum(), 1, rel_tol=1e-5):
+        raise ValueError(f"priors must sum to 1, but sum to {values.sum():g}")
+    return values / values.sum()
 
 
 def power_of_two_below(value: float, exponent: int = 0) -> float:

@@ -1,110 +1,254 @@
 """Each class's weight, mean and scatter, in one pass over any source of blocks.
 
-A block is summed about its own means, and blocks merge by Chan, Golub and LeVeque's formula.
+A chunk of one class's rows is centred on its own mean while it is in the cache. Chunks, parts and
+blocks merge by Chan, Golub and LeVeque's formula.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpr._core.blocks import Block, Source
-from fastpr._core.checks import Array, frozen
-from fastpr._core.jit import kernel
-from fastpr._core.launch import Job
-from fastpr._core.memory import aligned_zeros
-from fastpr._core.points import Points, point_strip
-from fastpr._core.simd import F64, Memory, Value, Variable, full, loop, muladd, sqrt, strips, traced
-from fastpr._core.sums import means_of, totals_by_label, weights_of
-from fastpr._core.target import LANES_64
-from fastpr._core.threads import serial_blas
+from fastpr._core.blocks import Block
+from fastpr._core.checks import Array, extent_of, frozen, scale_for_squares
+from fastpr._core.data import Data
+from fastpr._core.jit import helper, kernel
+from fastpr._core.launch import Job, scratch
+from fastpr._core.memory import aligned_zeros, require_memory
+from fastpr._core.outer import (
+    CHUNK_ROWS,
+    PANEL_ITEMS,
+    add_outer,
+    band_count,
+    mirrored,
+    outer_cost,
+    padded,
+)
+from fastpr._core.points import Points, point_strip, prefetch_point
+from fastpr._core.simd import (
+    F64,
+    I64,
+    Memory,
+    Value,
+    Variable,
+    full,
+    loop,
+    muladd,
+    sqrt,
+    strips,
+    traced,
+    when,
+    where,
+)
+from fastpr._core.target import PANEL_64
 
-_MOST_PARTS, _PART_ITEMS, _BLAS_ITEMS = 32, 1 << 15, 1 << 16
+_MOST_PARTS, _PART_COST = 16, 50e3
+_NO_LABELS = frozen(np.empty(0, np.int32))
+_TINY = 1e-260  # a scatter below this may have lost terms to underflow
 
 
 class ClassMoments(NamedTuple):
+    """Of the rows times `scale`, with weights times `weight_scale`. Both are powers of two."""
+
     weights: Array  # (classes,)
-    means: Array  # (classes, features). An empty class has zeros.
-    scatters: Array  # sums about the means: (classes, features, features), or only the diagonals
+    # The means in two parts, so that their differences keep every digit wherever the data sit.
+    origins: Array  # (classes, features): one of the class's rows, or zeros if it has none
+    offsets: Array
+    # Sums about the means: full (classes, d, d), pooled (1, d, d) or diagonal (classes, d).
+    scatters: Array
+    scale: float = 1.0
+    weight_scale: float = 1.0
+
+    @property
+    def means(self) -> Array:
+        return self.origins + self.offsets
+
+    @property
+    def shares(self) -> Array:
+        return self.weights / self.weights.sum()
+
+    def centred(self, priors: Array) -> tuple[Array, Array]:
+        """The overall mean, and the class means less it."""
+        first = priors.argmax()
+        gaps = (self.origins - self.origins[first]) + (self.offsets - self.offsets[first])
+        middle = (priors[:, None] * gaps).sum(axis=0)
+        return self.origins[first] + (self.offsets[first] + middle), gaps - middle
+
+    def of_columns(self, columns: Array) -> "ClassMoments":
+        scatters = self.scatters.take(columns, axis=1)
+        return self._replace(
+            origins=self.origins[:, columns],
+            offsets=self.offsets[:, columns],
+            scatters=scatters.take(columns, axis=2) if scatters.ndim == 3 else scatters,
+        )
+
+    def rescaled(self, scale: float, weight_scale: float) -> "ClassMoments":
+        by, heavier = scale / self.scale, weight_scale / self.weight_scale
+        parts = self.origins * by, self.offsets * by, self.scatters * by * by * heavier
+        return ClassMoments(self.weights * heavier, *parts, scale, weight_scale)
 
 
 @traced()
-def _spread_rows(
-    data: tuple[Points, Memory, Memory], centers: Memory, start: Value, stop: Value, out: Memory
+def _centre_chunk(
+    data: tuple[Points, Memory], rows: Memory, running: Memory, roots: Memory, panels: Memory
 ) -> None:
-    (points, weights, labels), width, padded = data, centers.shape[1], out.shape[1]
-    for row in loop(start, stop):
-        read, label, weight = point_strip(points, row), labels[row], weights.get(row, 1)
-        total = Variable(full(0, F64, LANES_64))
-        for at, mask in strips(width, LANES_64):
-            gap = read(at, LANES_64, mask) - centers.load(label * width + at, LANES_64, mask)
-            total.value += gap * gap
-            out.store(
-                label * padded + at,
-                muladd(gap * gap, weight, out.load(label * padded + at, LANES_64)),
-            )
-        out[label * padded + padded - 1] += sqrt(total.value.sum()) * weight
+    """Fill the panels with the centred rows, and then one row that joins them to those before.
+
+    `running` has the class's origin, offset, squares and weight, each in a row.
+    """
+    (points, weights), count, side = data, rows.size, running.shape[1]
+    total = Variable(count.astype(F64))
+    with when(weights.size > 0):
+        total.value = full(0, F64)
+        for at in loop(0, count):
+            total.value += weights[rows[at]]
+            roots[at] = sqrt(weights[rows[at]])
+    before = running[3 * side]
+    running[3 * side] = before + total.value
+    share = total.value / (before + total.value)
+    for at, mask in strips(points.values.shape[1], PANEL_64):
+        first = point_strip(points, rows[0].astype(I64))(at, PANEL_64, mask)
+        origin = where(before > 0, running.load(at, PANEL_64), first)
+        start, sums = at // PANEL_64 * PANEL_ITEMS, Variable(full(0, F64, PANEL_64))
+        for row in loop(0, count):
+            gap = point_strip(points, rows[row].astype(I64))(at, PANEL_64, mask) - origin
+            panels.store(start + row * PANEL_64, gap)
+            sums.value = muladd(gap, roots[row] * roots[row], sums.value)
+        mean, offset = sums.value / total.value, running.load(side + at, PANEL_64)
+        bridge = (mean - offset) * sqrt(before * share)
+        panels.store(start + count * PANEL_64, bridge)
+        sums.value = bridge * bridge
+        for row in loop(0, count):
+            gap = (panels.load(start + row * PANEL_64, PANEL_64) - mean) * roots[row]
+            panels.store(start + row * PANEL_64, gap)
+            sums.value = muladd(gap, gap, sums.value)
+        running.store(at, origin)
+        running.store(side + at, muladd(mean - offset, share, offset))
+        running.store(2 * side + at, running.load(2 * side + at, PANEL_64) + sums.value)
+
+
+_prefetch = traced()(prefetch_point)
+
+
+@helper
+def _next_chunk(
+    data: tuple[Points, Array], labels: Array, row: int, stop: int, waiting: Array, counts: Array
+) -> tuple[int, int]:
+    """Queue rows by class until one has a chunk. Gives the next row, and the class or -1."""
+    points, weights = data
+    while row < stop:
+        if not len(weights) or weights[row] > 0:
+            label = labels[row] if len(labels) else 0
+            waiting[label * CHUNK_ROWS + counts[label]] = row
+            counts[label] += 1
+            _prefetch(points, row)
+            if counts[label] == CHUNK_ROWS:
+                return row + 1, label
+        row += 1
+    return row, -1
 
 
 @kernel
-def _spread(job: Job, data: tuple[Points, Array, Array], centers: Array, out: Array) -> None:
-    n_rows = len(data[2])
-    for part in job:
-        _spread_rows(
-            data, centers, part * n_rows // len(out), (part + 1) * n_rows // len(out), out[part]
-        )
+def _accumulate(
+    job: Job, data: tuple[Points, Array], labels: Array, n_rows: int, running: Array, out: Array
+) -> None:
+    """`running` is by part, band and class. `out` is by part and class, if it has triangles."""
+    parts, n_bands, n_classes, _, side = running.shape
+    waiting = scratch(job, n_classes * CHUNK_ROWS, np.int32)
+    counts, roots = scratch(job, n_classes, np.int64), scratch(job, CHUNK_ROWS, np.float64)
+    panels = scratch(job, side // PANEL_64 * PANEL_ITEMS, np.float64)
+    for at in range(CHUNK_ROWS):
+        roots[at] = 1
+    for label in range(n_classes):
+        counts[label] = 0
+    for task in job:
+        part, band = task // n_bands, task % n_bands
+        row, stop, last = part * n_rows // parts, (part + 1) * n_rows // parts, 0
+        while last < n_classes:
+            row, label = _next_chunk(data, labels, row, stop, waiting, counts)
+            if label < 0:
+                label, last = last, last + 1
+            count, counts[label] = counts[label], 0
+            if count:
+                rows = waiting[label * CHUNK_ROWS : label * CHUNK_ROWS + count]
+                _centre_chunk(data, rows, running[part, band, label], roots, panels)
+                if out.shape[1]:
+                    width, own = data[0].values.shape[1], out[part, label % out.shape[1]]
+                    add_outer(panels, count + 1, width, band, n_bands, own)
 
 
-def spread_by_label(block: Block, labels: Array, centers: Array) -> Array:
-    """By centre, the weighted sums of each feature's squared gap, and then of the distance."""
-    (n_centers, width), n_rows = centers.shape, len(labels)
-    parts = max(1, min(_MOST_PARTS, n_rows * width // _PART_ITEMS, n_rows // (8 * n_centers)))
-    out = aligned_zeros((parts, n_centers, (-(-width // LANES_64) + 1) * LANES_64))
-    _spread(
-        parts, n_rows * (3 + width / 5), (block.points, block.weights, labels), frozen(centers), out
-    )
-    return out.sum(axis=0)[:, [*range(width), -1]]
+def _joined(weights: Array, origins: Array, offsets: Array, scatters: Array) -> tuple[Array, ...]:
+    """Merges along the first axis of each. `scatters` is summed already."""
+    total, classes, heaviest = weights.sum(axis=0), np.arange(weights.shape[1]), weights.argmax(0)
+    origin = origins[heaviest, classes]
+    gaps = np.where(weights[..., None] > 0, (origins - origin) + offsets, 0)
+    offset = (gaps * (weights / np.where(total > 0, total, 1))[..., None]).sum(axis=0)
+    gaps = (gaps - offset) * np.sqrt(weights)[..., None]
+    if scatters.ndim == 2:
+        return total, origin, offset, scatters + (gaps * gaps).sum(axis=0)
+    gaps = gaps.reshape(-1, len(scatters), gaps.shape[2])
+    return total, origin, offset, scatters + np.einsum("pci,pcj->cij", gaps, gaps)
 
 
-def _full_scatters(block: Block, labels: Array, means: Array) -> Array:
-    n_classes, width = means.shape
-    scatters, size = np.zeros((n_classes, width, width)), max(256, _BLAS_ITEMS // width)
-    order = np.argsort(labels.astype(np.min_scalar_type(n_classes)), kind="stable")
-    with serial_blas():
-        for label, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels))[:-1])):
-            for start in range(0, len(rows), size):
-                gaps = block.points.take(some := rows[start : start + size]) - means[label]
-                if len(block.weights):
-                    gaps *= np.sqrt(block.weights[some, None])
-                scatters[label] += gaps.T @ gaps
-    return scatters
-
-
-def _block_moments(block: Block, n_classes: int, is_full: bool) -> ClassMoments:
-    assert block.targets is not None
-    labels = np.array(block.targets)
-    if not 0 <= labels.min() <= labels.max() < n_classes:
+def block_moments(block: Block, n_classes: int, kind: str) -> ClassMoments:
+    labels = _NO_LABELS if block.targets is None else frozen(np.ascontiguousarray(block.targets))
+    if len(labels) and labels.view(np.uint32).max() >= n_classes:
         raise ValueError(f"class numbers must be from 0 to {n_classes - 1}")
-    totals = totals_by_label(block.points, block.weights, labels, n_classes)
-    width = block.points.n_features
-    means = means_of(totals, width)
-    scatters = (
-        _full_scatters(block, labels, means)
-        if is_full
-        else spread_by_label(block, labels, means)[:, :-1]
-    )
-    return ClassMoments(weights_of(totals, width), means, scatters)
+    n_rows, width = block.points.n_rows, block.points.n_features
+    side, triangles = padded(width), {"full": n_classes, "pooled": 1, "diagonal": 0}[kind]
+    cost = outer_cost(n_rows, width) if triangles else n_rows * (4 + width / 3)
+    # A part has results of its own, so its rows must outweigh those many times.
+    most = min(cost / _PART_COST, n_rows / (16 * n_classes + 4 * triangles * width), _MOST_PARTS)
+    parts = 1 << max(0, int(most).bit_length() - 1)
+    n_bands = band_count(width, cost, parts) if triangles else 1
+    running = aligned_zeros((parts, n_bands, n_classes, 4, side))
+    out = aligned_zeros((parts, triangles, side, side))
+    _accumulate(parts * n_bands, cost, (block.points, block.weights), labels, n_rows, running, out)
+    origins, offsets, squares, weights = running[:, 0, :, :, :width].transpose(2, 0, 1, 3)
+    with np.errstate(all="ignore"):
+        if squares.sum(axis=(0, 1)).min() < _TINY and _has_tiny_values(block.points):
+            weights.fill(math.nan)
+        summed = out[0] if parts == 1 else out.sum(axis=0)
+        scatters = mirrored(summed, width) if triangles else squares.sum(axis=0)
+        if parts == 1:
+            return ClassMoments(weights[0, :, 0].copy(), origins[0], offsets[0], scatters)
+        return ClassMoments(*_joined(weights[..., 0], origins, offsets, scatters))  # type: ignore[arg-type]
+
+
+def _has_tiny_values(points: Points) -> bool:
+    if points.values.dtype != np.float64 or len(points.gains):
+        return False
+    extent = extent_of(points.values)
+    return extent.smallest < 1 and scale_for_squares(extent._replace(largest=1), "X") != 1
 
 
 def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
-    weights, gaps = a.weights + b.weights, b.means - a.means
-    shares = np.divide(b.weights, weights, out=np.zeros_like(weights), where=weights > 0)
-    spread = gaps * np.sqrt(a.weights * shares)[:, None]
-    between = spread[:, :, None] * spread[:, None] if a.scatters.ndim == 3 else spread**2
-    return ClassMoments(
-        weights, a.means + gaps * shares[:, None], a.scatters + b.scatters + between
-    )
+    scales = min(a.scale, b.scale), min(a.weight_scale, b.weight_scale)
+    with np.errstate(all="ignore"):
+        a, b = (part if part[4:] == scales else part.rescaled(*scales) for part in (a, b))
+        stacked = [np.stack(pair) for pair in zip(a[:3], b[:3], strict=True)]
+        return ClassMoments(*_joined(*stacked, a.scatters + b.scatters), *scales)  # type: ignore[call-arg, arg-type]
 
 
-def class_moments(source: Source, n_classes: int, is_full: bool) -> ClassMoments:
-    """The moments of the points by their `targets`."""
-    return source.reduce(_block_moments, merge_moments, n_classes, is_full)
+def class_moments(
+    rows: Any, kind: str, codes: Any = None, n_classes: int = 1, sample_weight: Any = None
+) -> ClassMoments:
+    """The "full", "pooled" or "diagonal" moments of rows from `whole_rows`.
+
+    The rows are checked and scaled only if the first try shows that they need it.
+    """
+    if rows.shape[0] == 0:
+        raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+    width = rows.shape[1]
+    needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
+    require_memory(needed, "the covariances", "Use fewer columns.")
+    for is_surveyed in False, True:
+        data = Data(rows, sample_weight, targets=codes, is_surveyed=is_surveyed)
+        try:
+            found = data.source.reduce(block_moments, merge_moments, n_classes, kind)
+        finally:
+            data.source.drop_state()
+        largest = max(found.scatters.max(), np.abs(found.origins).max() ** 0.5 * 1e200)
+        if largest < 1e260 and 1e-20 < found.weights.sum() < 1e40:
+            break
+    return found._replace(scale=data.scale, weight_scale=data.weight_scale)

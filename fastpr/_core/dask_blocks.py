@@ -35,6 +35,14 @@ def by_lines(X: Any) -> Any:
     return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
 
 
+def map_rows(function: Callable[[Any], Any], rows: Any, width: int | None, dtype: Any) -> Any:
+    """Lazily, a function that gives each row `width` values, or one if that is None."""
+    rows = by_lines(rows)
+    if width is None:
+        return rows.map_blocks(function, drop_axis=1, meta=np.empty(0, dtype))
+    return rows.map_blocks(function, chunks=(rows.chunks[0], (width,)), meta=np.empty((0, 0), dtype))
+
+
 def _client() -> Any:
     """The distributed client in use, if there is one."""
     return getattr(dask.base.get_scheduler(), "__self__", None)

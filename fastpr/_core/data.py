@@ -56,6 +56,11 @@ def as_rows(X: Any, images: bool = False) -> Any:
     return as_table(X, "X")
 
 
+def whole_rows(X: Any) -> Any:
+    """A plain or Dask table, for methods that cannot leave a row out."""
+    return as_rows(X) if is_dask(X) else as_table(X, "X")
+
+
 def _is_streamed(values: Array) -> bool:
     dtype = storage_type(values)
     size = values.size * dtype.itemsize
@@ -96,8 +101,12 @@ class Data:
         reading: Reading = Reading(),  # noqa: B008
         reach: Extent = NO_EXTENT,
         targets: Any = None,
+        is_surveyed: bool = True,
     ) -> None:
-        """`rows` comes from `as_rows`. `reach` is the extent of the centres that they will meet."""
+        """`rows` comes from `as_rows`. `reach` is the extent of the centres that they will meet.
+
+        Without the survey's pass nothing is counted or scaled, and values may not be finite.
+        """
         if is_dask(rows):
             from fastpr._core.dask_blocks import by_lines
 
@@ -111,23 +120,27 @@ class Data:
             _by_row(sample_weight, self.shape, "sample_weight"),
             _by_row(targets, self.shape, "y"),
         )
-        self.source = self._open(whole)
+        self.n_rows, self.scale, self.weight_scale = math.prod(self.shape), 1.0, 1.0
+        self.source = self._open(whole, is_surveyed)
 
-    def _open(self, whole: Piece) -> Source:
+    def _open(self, whole: Piece, is_surveyed: bool) -> Source:
         nodata = self.reading.nodata
         if is_dask(whole.values):
             from fastpr._core.dask_blocks import DaskBlocks
 
             remote = DaskBlocks(whole)
-            self._settle(remote.survey(nodata))
+            if is_surveyed:
+                self._settle(remote.survey(nodata))
             remote.n_rows, remote.reading = self.n_rows, self.reading
             return remote
         if _is_streamed(whole.values):
             memos: dict[int, Memo] = {}
-            self._settle(list(surveys(whole, nodata, memos)))
+            if is_surveyed:
+                self._settle(list(surveys(whole, nodata, memos)))
             return StreamedBlocks(whole, self.reading, self.n_rows, memos)
         opened = OpenPiece(whole, left_out(whole.values, nodata))
-        self._settle([opened.survey()])
+        if is_surveyed:
+            self._settle([opened.survey()])
         block = opened.block(self.reading)
         return RowBlocks(block.points, block.weights, block.targets)
 

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from fastpr._core.data import as_rows, is_dask
+from fastpr._core.data import is_dask, whole_rows
 
 
 class Estimator(BaseEstimator):
@@ -25,12 +25,12 @@ class Estimator(BaseEstimator):
         if not hasattr(self, "n_features_in_"):
             check_is_fitted(self, "n_features_in_")
 
-    def _new_rows(self, X: Any, width: int | None = None) -> Any:
-        """As `as_rows`, with the columns of the fit or, if given, `width` of them."""
+    def _new_rows(self, X: Any, width: int | None = None, read: Any = whole_rows) -> Any:
+        """`read(X)`, with the columns of the fit or, if given, `width` of them."""
         if width is None:
             self._require_fitted()
             width = self.n_features_in_
-        rows = as_rows(X)
+        rows = read(X)
         if not self._is_plain(X):
             validate_data(self, X, skip_check_array=True, reset=False)
         if rows.shape[1] != width:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.data import is_dask
 
 
 class Labels(NamedTuple):
@@ -37,6 +38,18 @@ def as_labels(labels: Any, n_rows: int) -> Labels:
     ):
         raise ValueError("labels has missing values: drop those rows")
     return Labels(names, codes.astype(np.int32, copy=False), counts)
+
+
+def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
+    """The classes, and each row's number. Dask labels of Dask rows stay where they are."""
+    if not (is_dask(y) and is_dask(rows)):
+        n_rows = rows.shape[0] if rows.shape[0] >= 0 else len(y)  # Dask may not know
+        return as_labels(y, n_rows)[:2]
+    import dask.array
+
+    found = dask.array.unique(y).compute()
+    names = as_labels(found, len(found)).names
+    return names, y.map_blocks(names.searchsorted, dtype=np.intp)
 
 
 def require_partition(labels: Labels) -> None:

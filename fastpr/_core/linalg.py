@@ -1,10 +1,13 @@
 """Symmetric matrices, whatever the features' units. Call under `serial_blas`."""
 
+import contextlib
+
 import numpy as np
 
 from fastpr._core.checks import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
+FLAT = 1e-10  # a variance below this share of its columns' own is taken for rounding
 
 
 def unit_diagonal_eigh(matrix: Array) -> tuple[Array, Array, Array]:
@@ -17,3 +20,40 @@ def unit_diagonal_eigh(matrix: Array) -> tuple[Array, Array, Array]:
 
 def is_singular(eigenvalues: Array) -> bool:
     return bool(eigenvalues[0] <= 4 * len(eigenvalues) * _EPSILON * eigenvalues[-1])
+
+
+def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
+    """The scales of each matrix in a stack, and the matrices over them. A zero stays zero."""
+    scales = np.sqrt(np.einsum("...ii->...i", matrices))
+    scales[scales == 0] = 1
+    return scales, matrices / scales[..., None] / scales[..., None, :]
+
+
+def nullities(matrices: Array) -> Array:
+    """In how many directions each positive semi-definite matrix of a stack is flat."""
+    units = unit_diagonals(matrices)[1]
+    with contextlib.suppress(np.linalg.LinAlgError):  # far quicker than the eigenvalues
+        np.linalg.cholesky(units - FLAT * np.eye(units.shape[1]))
+        return np.zeros(len(units), np.intp)
+    return (np.linalg.eigvalsh(units) <= FLAT).sum(axis=1)
+
+
+def inverse_factors(matrices: Array) -> Array:
+    """For each positive definite matrix of a stack, the lower triangle W with W'W its inverse."""
+    factors = np.linalg.cholesky(matrices)
+    if factors.shape[1] < 64:
+        return np.tril(np.linalg.inv(factors))
+    from scipy.linalg.lapack import dtrtri
+
+    return np.stack([dtrtri(factor.T)[0].T for factor in factors])
+
+
+def independent_columns(within: Array, gaps: Array) -> Array:
+    """Ascending columns that span all the variation, within the classes and among their means."""
+    from scipy.linalg.lapack import dpstrf
+
+    # Only the span of the means matters, and far ones would swamp the rest.
+    lengths = np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1)
+    total = unit_diagonals(within + (gaps / lengths).T @ (gaps / lengths))[1]
+    _, order, rank, _ = dpstrf(total, tol=FLAT)
+    return np.sort(order[:rank] - 1)

@@ -54,6 +54,7 @@ def allowed_threads(pool_size: int) -> int:
 
 @functools.cache
 def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded, to be found)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils.validation import check_is_fitted
 
 from fastpr._core.checks import Array, as_table
-from fastpr._core.data import as_nodata, is_dask
+from fastpr._core.data import as_nodata, as_rows, is_dask
 from fastpr._core.estimator import Estimator
 from fastpr._core.pieces import Reading
 from fastpr.cluster._predict import distances_to, inertia_of, nearest_centers
@@ -39,7 +39,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
         # Kernels trust the width, and users do assign centres of their own.
-        rows = self._new_rows(X, as_table(self.cluster_centers_, "cluster_centers_").shape[1])
+        width = as_table(self.cluster_centers_, "cluster_centers_").shape[1]
+        rows = self._new_rows(X, width, as_rows)
         if not len(self.cluster_centers_):
             raise ValueError("cluster_centers_ has no rows")
         return rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array
-from fastpr._core.class_moments import spread_by_label
+from fastpr.cluster._spread import spread_by_label
 from fastpr._core.progress import Progress
 from fastpr._core.sums import Totals, weights_of
 from fastpr.cluster._lloyd import repair

@@ -2,10 +2,10 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastpr._core.checks import as_choice, as_flag
 from fastpr._core.data import as_nodata, as_rows, is_spherical
 from fastpr._core.pieces import Reading
 from fastpr.cluster._center_model import CenterModel
@@ -74,10 +74,8 @@ class KMeans(CenterModel):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of `X`. `y` is there for pipelines."""
-        if self.algorithm not in ("lloyd", "elkan"):
-            raise ValueError(f"algorithm must be 'lloyd' or 'elkan', got {self.algorithm!r}")
-        if not isinstance(self.copy_x, bool | np.bool_):
-            raise ValueError(f"copy_x must be True or False, got {self.copy_x!r}")
+        as_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
+        as_flag(self.copy_x, "copy_x")
         result = fit_kmeans(
             as_rows(X),
             self.n_clusters,

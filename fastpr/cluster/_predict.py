@@ -103,13 +103,10 @@ def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
     """Each row's distance to each centre. Rows that are left out give masked rows."""
     metric, dtype = "cosine" if reading.spherical else "euclidean", result_type(rows, centers)
     if is_dask(rows):
-        from fastpr._core.dask_blocks import by_lines
+        from fastpr._core.dask_blocks import map_rows
 
-        rows = by_lines(rows)
         measure = functools.partial(distances_to, centers=centers.copy(), reading=reading)
-        return rows.map_blocks(
-            measure, chunks=(rows.chunks[0], (len(centers),)), meta=np.empty((0, 0), dtype)
-        )
+        return map_rows(measure, rows, len(centers), dtype)
     require_memory(
         len(rows) * len(centers) * dtype.itemsize, "the distances", "Pass fewer rows at a time."
     )

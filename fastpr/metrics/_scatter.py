@@ -16,6 +16,8 @@ from fastpr._core.checks import (
     scale_for_squares,
     storage_type,
 )
+from fastpr._core.blocks import Block
+from fastpr._core.class_moments import block_moments
 from fastpr._core.labels import as_labels, require_partition
 from fastpr._core.linalg import is_singular, unit_diagonal_eigh
 from fastpr._core.moments import exactly_centred, squared_errors
@@ -24,8 +26,6 @@ from fastpr._core.sums import means_of, totals_by_label
 from fastpr._core.threads import serial_blas
 from fastpr.distance._groups import STRIP_ITEMS
 from fastpr.distance._matrix import cdist
-
-_BLOCK_ITEMS = 1 << 16
 
 
 class _Partition:
@@ -53,13 +53,8 @@ class _Partition:
         return (self.means - overall) * np.sqrt(self.counts)[:, None]
 
     def within(self) -> Array:
-        width = self.points.n_features
-        scatter, size = np.zeros((width, width)), max(256, _BLOCK_ITEMS // width)
-        for start in range(0, self.points.n_rows, size):
-            gaps = self.points.take(slice(start, start + size))
-            gaps -= self.means.take(self.labels.codes[start : start + size], axis=0)
-            scatter += gaps.T @ gaps
-        return scatter
+        block = Block(0, self.points, NO_FLOATS, self.labels.codes)
+        return block_moments(block, len(self.counts), "pooled").scatters[0]
 
     def unscaled(self, squares: Any) -> Any:
         with np.errstate(over="ignore"):

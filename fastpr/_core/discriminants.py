@@ -1,0 +1,252 @@
+"""Linear and quadratic functions of each row, and the classes or posteriors that they give.
+
+Rows sit in the lanes, so the reductions over classes are plain vector code. A centre is taken from
+each value before any product, so no offset cancels digits.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent, frozen, storage_type
+from fastpr._core.data import is_dask
+from fastpr._core.jit import kernel
+from fastpr._core.launch import Job, scratch
+from fastpr._core.memory import require_memory
+from fastpr._core.simd import (
+    I64,
+    Field,
+    Memory,
+    Operand,
+    Value,
+    Variable,
+    full,
+    iota,
+    loop,
+    minimum,
+    muladd,
+    register_lanes,
+    strips,
+    traced,
+    when,
+    where,
+)
+from fastpr._core.target import COLUMNS, PANEL_32, PANEL_BYTES
+from fastpr._core.terms import Product
+from fastpr._core.tile import pack_rows, panel_size, tile, transpose
+from fastpr._core.vmath import exp, log
+
+VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
+_TASK_COST, _CONVERTED_ITEMS = 100e3, 1 << 22
+
+
+def _lanes(panel: Memory) -> int:
+    return 2 * register_lanes(panel.element)
+
+
+def _products(
+    panel: Memory, width: Value, centre: Callable[[Value], Value], rows: Memory, starts: list[Value]
+) -> list[Value]:
+    lanes = _lanes(panel)
+    return tile(
+        Product(),
+        width,
+        lambda feature: panel.load(feature * lanes, lanes) - centre(feature),
+        lambda feature, _: (rows[start + feature] for start in starts),
+        [full(0, panel.element, lanes)] * len(starts),
+    )
+
+
+class Linear(NamedTuple):
+    """weights (x - centre) + constants."""
+
+    centre: Field
+    weights: Field  # (outputs, features)
+    constants: Field
+
+    def evaluate(self, panel: Memory, out: Memory) -> None:
+        (count, width), lanes = self.weights.shape, _lanes(panel)
+
+        def groups() -> Iterator[tuple[Value, int]]:
+            done = count - where(count % COLUMNS > 2, 0, count % COLUMNS)
+            yield from ((first, COLUMNS) for first in loop(0, done, COLUMNS))
+            with when(done < count):
+                yield done, 2
+
+        for first, size in groups():
+            rows = [minimum(first + offset, count - 1) for offset in range(size)]
+            starts = [row * width for row in rows]
+            totals = _products(panel, width, self.centre.__getitem__, self.weights, starts)
+            for row, total in zip(rows, totals, strict=True):
+                out.store(row * lanes, total + self.constants[row])
+
+
+class Quadratic(NamedTuple):
+    """constants - |weights (x - centre)|^2 / 2, for each class."""
+
+    centre: Field  # (classes, features)
+    weights: Field  # (classes, rows, features): lower triangles, with zero rows up to whole tiles
+    constants: Field
+
+    def evaluate(self, panel: Memory, out: Memory) -> None:
+        (count, height, width), lanes = self.weights.shape, _lanes(panel)
+        for label in loop(0, count):
+            squares = Variable(full(0, panel.element, lanes))
+            centre = functools.partial(lambda start, at: self.centre[start + at], label * width)
+            for top in loop(0, height, COLUMNS):
+                starts = [(label * height + top + row) * width for row in range(COLUMNS)]
+                reach = minimum(top + COLUMNS, width)
+                for total in _products(panel, reach, centre, self.weights, starts):
+                    squares.value = muladd(total, total, squares.value)
+            out.store(label * lanes, muladd(squares.value, -0.5, self.constants[label]))
+
+
+class Diagonal(NamedTuple):
+    """As `Quadratic`, with only the diagonals of the weights."""
+
+    centre: Field
+    weights: Field
+    constants: Field
+
+    def evaluate(self, panel: Memory, out: Memory) -> None:
+        (count, width), lanes = self.weights.shape, _lanes(panel)
+        for first in loop(0, count, 4):
+            labels = [minimum(first + offset, count - 1) for offset in range(4)]
+            totals = [Variable(full(0, panel.element, lanes)) for _ in labels]
+            for feature in loop(0, width):
+                values = panel.load(feature * lanes, lanes)
+                for label, total in zip(labels, totals, strict=True):
+                    at = label * width + feature
+                    gap = (values - self.centre[at]) * self.weights[at]
+                    total.value = muladd(gap, gap, total.value)
+            for label, total in zip(labels, totals, strict=True):
+                out.store(label * lanes, muladd(total.value, -0.5, self.constants[label]))
+
+
+Model = Linear | Quadratic | Diagonal
+
+
+def _best(scores: Memory, count: Value) -> tuple[Value, Value, Value]:
+    """The greatest score, its first place, and zero or else NaN if any score is NaN."""
+    lanes = _lanes(scores)
+    best, place = Variable(scores.load(0, lanes)), Variable(full(0, I64, lanes))
+    probe = Variable(full(0, scores.element, lanes))
+    for label in loop(0, count):
+        score = scores.load(label * lanes, lanes)
+        probe.value += where(score < 0, 0, score * 0)
+        place.value = where(score > best.value, label, place.value)
+        best.value = where(score > best.value, score, best.value)
+    return best.value, place.value, probe.value
+
+
+def _normalise(scores: Memory, count: Value, best: Value, is_log: Value) -> None:
+    lanes, total = best.lanes, Variable(best * 0)
+    for at in loop(0, count * lanes, lanes):
+        gap = scores.load(at, lanes) - best
+        odds = exp(gap)
+        total.value += odds
+        scores.store(at, where(is_log, gap, odds))
+    factor, shift = where(is_log, 1, 1 / total.value), where(is_log, -log(total.value), 0)
+    for at in loop(0, count * lanes, lanes):
+        scores.store(at, muladd(scores.load(at, lanes), factor, shift))
+
+
+def unpack(panel: Memory, first: Operand, count: Value, out: Memory) -> None:
+    """Transpose a panel back into `count` rows of `out`."""
+    lanes, side, width = _lanes(panel), register_lanes(panel.element), out.shape[1]
+    for top in loop(0, count, side):
+        for at, mask in strips(width, side):
+            square = [panel.load((at + offset) * lanes + top, side) for offset in range(side)]
+            for offset, vector in enumerate(transpose(square)):
+                with when(top + offset < count):
+                    out.store((top + offset + first) * width + at, vector, mask)
+
+
+@traced(types.boolean)
+def _write_panel(
+    model: Model, mode: Value, work: tuple[Memory, Memory], span: tuple[Value, Value], outs: Any
+) -> Value:
+    """Gives whether the results are sound."""
+    (panel, scores), (first, stop), (out, labels) = work, span, outs
+    count, lanes = model.constants.size, _lanes(panel)
+    model.evaluate(panel, scores)
+    probe = Variable(full(0, panel.element, lanes))
+    with when(mode.equals(VALUES)):
+        for at in loop(0, count * lanes, lanes):
+            probe.value += scores.load(at, lanes).astype(out.element) * 0
+    with when(mode.differs(VALUES)):
+        best, place, probe.value = _best(scores, count)
+        probe.value += best * 0
+        with when(mode.equals(LABELS)):
+            labels.store(first, place, iota(I64, lanes) < stop - first)
+        with when(mode > LABELS):
+            _normalise(scores, count, best, mode.equals(LOG_POSTERIORS))
+    with when(mode.differs(LABELS)):
+        unpack(scores, first, minimum(stop - first, lanes), out)
+    return probe.value.sum().equals(0)
+
+
+@traced()
+def _prefetch_rows(rows: Memory, first: Value, count: Value) -> None:
+    for at in loop(0, minimum(count * rows.shape[1], 2048), 8):
+        rows.prefetch(first * rows.shape[1] + at)
+
+
+@kernel
+def _evaluate(
+    job: Job, model: Model, mode: int, rows: Array, task_rows: int, outs: Any, failed: Array
+) -> None:
+    lanes = PANEL_BYTES // model.weights.itemsize
+    panel = scratch(job, panel_size(rows.shape[1], lanes), model.weights.dtype)
+    scores = scratch(job, panel_size(len(model.constants), lanes), model.weights.dtype)
+    for task in job:
+        stop = min((task + 1) * task_rows, len(rows))
+        for first in range(task * task_rows, stop, lanes):
+            pack_rows(rows, first, stop, panel, 0)
+            _prefetch_rows(rows, first + 2 * lanes, lanes)
+            if not _write_panel(model, mode, (panel, scores), (first, stop), outs):
+                failed[0] = True
+
+
+def linear(centre: Array, weights: Array, constants: Any = 0.0, dtype: Any = FLOAT64) -> Linear:
+    """A model that computes in `dtype`. What rounding takes from the centre is put back."""
+    near = centre.astype(dtype)
+    if centre.dtype != dtype:
+        constants = constants + np.einsum("ij,j->i", weights, near - centre)
+    parts = near, weights, np.zeros(len(weights)) + constants
+    return Linear(*(frozen(np.ascontiguousarray(part, dtype)) for part in parts))
+
+
+def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) -> Any:
+    """For rows from `whole_rows`. Dask rows give a lazy result."""
+    count, width = len(model.constants), rows.shape[1]
+    if not width == model.centre.shape[-1] == model.weights.shape[-1]:
+        raise ValueError(f"X has {width} features, but the model has {model.weights.shape[-1]}")
+    if is_dask(rows):
+        from fastpr._core.dask_blocks import map_rows
+
+        work = functools.partial(evaluate, model, mode=mode, dtype=dtype)
+        return map_rows(work, rows, *((None, np.intp) if mode == LABELS else (count, dtype)))
+    n_rows, n_labels = (0, len(rows)) if mode == LABELS else (len(rows), 0)
+    require_memory(n_rows * count * np.dtype(dtype).itemsize, "the result", "Pass fewer rows.")
+    out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
+    row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
+    task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
+    is_ready = rows.dtype == stored and rows.flags.c_contiguous
+    size = max(1, len(rows) if is_ready else _CONVERTED_ITEMS // width)
+    model = type(model)(*map(frozen, model))  # unpickling forgets the flag
+    for top in range(0, len(rows), size):
+        part = as_floats(rows[top : top + size], stored, "X")
+        outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)
+        _evaluate(tasks, len(part) * row_cost, model, mode, part, task_rows, outs, failed)
+        if failed[0]:
+            finite_extent(part, "X", range(top, top + size))
+            raise OverflowError(
+                "overflow: X has a row so far from the training data that its result is too "
+                f"large for {np.dtype(dtype)}. If a huge value marks missing data, drop those rows"
+            )
+    return labels if mode == LABELS else out

@@ -1,0 +1,112 @@
+"""Gaussian classes from their moments, as discriminants that give the log of prior times density.
+
+Everything is worked out in units of each column's spread, so the features' own units do not matter.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpr._core.checks import Array
+from fastpr._core.class_moments import ClassMoments
+from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
+from fastpr._core.linalg import independent_columns, inverse_factors, nullities
+from fastpr._core.target import COLUMNS
+from fastpr._core.threads import serial_blas
+
+_LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.05, 0.5  # for a singular covariance
+
+
+class Standardised(NamedTuple):
+    """Moments of the columns that vary, in units of their spread within the classes."""
+
+    columns: Array
+    units: Array  # in the units of the moments
+    gaps: Array  # the class means less the overall mean
+    covariances: Array  # divisor n
+
+
+def pooled_covariance(moments: ClassMoments, priors: Array) -> Array:
+    """The classes' covariances, weighted by the priors. Pooled moments have no other weights."""
+    if len(moments.scatters) < len(priors):
+        return moments.scatters[0] / moments.weights.sum()
+    factors = np.divide(priors, moments.weights, out=priors * 0, where=moments.weights > 0)
+    return np.einsum("c,c...->...", factors, moments.scatters)
+
+
+def standardised(moments: ClassMoments, priors: Array) -> Standardised:
+    scatters, is_full = moments.scatters, moments.scatters.ndim == 3
+    gaps = moments.centred(moments.shares)[1] * (moments.weights > 0)[:, None]
+    within = (np.einsum("cii->i", scatters) if is_full else scatters.sum(0)) / moments.weights.sum()
+    between = np.einsum("c,ci->i", moments.shares, gaps * gaps)
+    columns = np.flatnonzero(within + between)
+    units = np.sqrt(np.where(within > 1e-200 * between, within, between)[columns])
+    if len(columns) < len(within):
+        moments = moments.of_columns(columns)
+    weights = moments.weights if len(scatters) == len(priors) else moments.weights.sum()[None]
+    weights = np.where(weights > 0, weights, 1)[:, None] * units
+    covariances = moments.scatters / (weights[..., None] if is_full else weights)
+    covariances /= units
+    return Standardised(columns, units, moments.centred(priors)[1] / units, covariances)
+
+
+def shrunk(covariances: Array, shrinkage: float) -> tuple[Array, Array]:
+    """Each moved toward a sphere of its own size, by `shrinkage` or, if singular, by enough.
+
+    Also gives those amounts.
+    """
+    is_full, width = covariances.ndim == 3, covariances.shape[1]
+    variances = np.einsum("cii->ci", covariances) if is_full else covariances
+    sizes = variances.mean(axis=1)
+    amounts = np.full(len(sizes), shrinkage)
+    if shrinkage < 1e-8:
+        flat = nullities(covariances) if is_full else (variances == 0).sum(axis=1)
+        amounts = np.where(flat, np.clip(flat / width, _LEAST_SHRINKAGE, _MOST_SHRINKAGE), amounts)
+    if not amounts.any():
+        return covariances, amounts
+    sphere = (amounts * np.where(sizes > 0, sizes, 1))[:, None]
+    if not is_full:
+        return covariances * (1 - amounts[:, None]) + sphere, amounts
+    return covariances * (1 - amounts[:, None, None]) + sphere[..., None] * np.eye(width), amounts
+
+
+def without_redundancy(standard: Standardised, moments: ClassMoments) -> Standardised:
+    """Less the columns that are linear combinations of others, if the rows suffice to tell."""
+    columns, units, gaps, covariances = standard
+    if not nullities(covariances).all():
+        return standard
+    present = gaps[moments.weights > 0]
+    kept = independent_columns(covariances.mean(axis=0), present - present[0])
+    # With few rows every column is a combination of some others, by chance.
+    if len(kept) < len(columns) and len(kept) + 1 >= moments.weights.sum() / moments.weight_scale:
+        return standard
+    return Standardised(columns[kept], units[kept], gaps[:, kept], covariances[:, kept][:, :, kept])
+
+
+def gaussian_model(
+    moments: ClassMoments, priors: Array, kind: str, shrinkage: float = 0.0
+) -> tuple[Model, Array]:
+    """The discriminants for rows in the user's units, and each covariance's shrinkage."""
+    (n_classes, width), standard = moments.origins.shape, standardised(moments, priors)
+    with np.errstate(divide="ignore"):
+        constants = np.log(np.where(moments.weights > 0, priors, 0))
+    centre, weights = moments.centred(priors)[0] / moments.scale, np.zeros((n_classes, width))
+    if not len(standard.columns):
+        return Linear(centre, weights, constants), np.zeros(len(moments.scatters))
+    with serial_blas():
+        if kind != "diagonal" and not shrinkage:
+            standard = without_redundancy(standard, moments)
+        columns, units, gaps, covariances = standard
+        covariances, amounts = shrunk(covariances, shrinkage)
+        units, means = units / moments.scale, moments.means / moments.scale
+        if kind == "diagonal":
+            weights[:, columns] = 1 / np.sqrt(covariances) / units
+            return Diagonal(means, weights, constants - np.log(covariances).sum(1) / 2), amounts
+        factors = inverse_factors(covariances)
+        if kind == "pooled":
+            whitened = gaps * (moments.weights > 0)[:, None] @ factors[0].T
+            weights[:, columns] = whitened @ factors[0] / units
+            return Linear(centre, weights, constants - (whitened**2).sum(axis=1) / 2), amounts
+    weights = np.zeros((n_classes, -(-width // COLUMNS) * COLUMNS, width))
+    weights[:, columns[:, None], columns] = factors / units
+    return Quadratic(means, weights, constants + np.log(np.einsum("cii->ci", factors)).sum(1)), amounts
