@@ -2,7 +2,15 @@
 
 from typing import NamedTuple
 
-from benchmarks.datasets import describe, load
+from benchmarks.datasets import describe, load, load_labelled
+from benchmarks.feature_jobs import (
+    Components,
+    Discriminants,
+    Fuzzify,
+    FuzzyIndex,
+    Select,
+    Separability,
+)
 from benchmarks.jobs import Cdist, Fit, Lloyd, Nearest, Pdist, Predict
 from benchmarks.scale_jobs import Isodata, Refine, Stored
 from benchmarks.tree_jobs import Linkage, Score
@@ -15,7 +23,8 @@ class Case(NamedTuple):
     goal: float = 2  # the fastest peer's time over fastpr's
 
     def data(self):
-        return load(self.source, self.dtype)
+        is_labelled = getattr(self.job, "is_labelled", False)
+        return (load_labelled if is_labelled else load)(self.source, self.dtype)
 
     def input_name(self):
         return f"{describe(self.source)}, {self.dtype}"
@@ -101,4 +110,23 @@ CASES = {
     "score-silhouette": Case(Score("silhouette_score", 26), "letter", F64, 8),
     "score-calinski": Case(Score("calinski_harabasz_score", 50), (1_000_000, 16), F64),
     "score-davies": Case(Score("davies_bouldin_score", 50), (1_000_000, 16), F64),
+    "pca-1Mx32": Case(Components(8), (1_000_000, 32), F64),
+    "pca-150x4": Case(Components(2), (150, 4), F64),
+    "pca-fashion": Case(Components(50), "fashion", F32),
+    "pca-mfeat": Case(Components(8), "mfeat", F64),
+    "pca-200x20k": Case(Components(10), (200, 20_000), F64, 1),
+    "pca-2000x5000": Case(Components(10), (2000, 5000), F64, 1),
+    "discriminants-letter": Case(Discriminants(), "letter", F64),
+    "separability-1Mx32": Case(Separability(), (1_000_000, 32), F64, 5),
+    "select-forward-mfeat": Case(Select(50, "fisher", "forward"), "mfeat", F64, 5),
+    "select-exact-sonar": Case(Select(30, "fisher", "branch_and_bound"), "sonar", F64, 5),
+    "select-exact-satimage": Case(
+        Select(18, "bhattacharyya", "branch_and_bound"), "satimage", F64, 5
+    ),
+    **{
+        f"select-{search}-sonar": Case(Select(30, "fisher", search), "sonar", F64, 5)
+        for search in ("floating", "genetic", "annealing", "tabu")
+    },
+    "fuzzify-1Mx16": Case(Fuzzify(), (1_000_000, 16), F64, 5),
+    "fuzzy-index-200kx16": Case(FuzzyIndex(), (200_000, 16), F64, 5),
 }

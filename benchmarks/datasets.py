@@ -20,17 +20,21 @@ REAL_SHAPES = {
     "pendigits": (10_992, 16),
     "satimage": (6435, 36),
     "skin": (245_057, 3),
+    "sonar": (208, 60),
+    "wdbc": (569, 30),
 }
 
 
 def mixture(n_rows, n_features, dtype):
-    """100 unit Gaussians whose centres are standard normal."""
-    random = np.random.default_rng(0)
+    """100 unit Gaussians whose centres are standard normal, and ten classes of ten each."""
+    random, classes = np.random.default_rng(0), []
     centers = random.standard_normal((100, n_features), dtype)
     rows = random.standard_normal((n_rows, n_features), dtype)
     for part in np.array_split(rows, 64):  # in parts, so that the peak memory is the job's
-        part += centers[random.integers(100, size=len(part))]
-    return rows
+        components = random.integers(100, size=len(part))
+        part += centers[components]
+        classes.append(components % 10)
+    return rows, np.concatenate(classes)
 
 
 def find(name):
@@ -42,18 +46,27 @@ def find(name):
 def load(source, dtype):
     """`source` is a real set's name, or a mixture's shape."""
     if not isinstance(source, str):
-        return mixture(*source, dtype)
+        return mixture(*source, dtype)[0]
     if source == "photo":
         from sklearn.datasets import load_sample_image
 
         return load_sample_image("china.jpg").reshape(-1, 3).astype(dtype)
     path = find(source)
     if path is None:
-        return mixture(*REAL_SHAPES[source], dtype)
+        return mixture(*REAL_SHAPES[source], dtype)[0]
     if source == "fashion":
         pixels = np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16)
         return pixels.reshape(-1, 784).astype(dtype)
     return np.ascontiguousarray(np.load(path)["X"], dtype)
+
+
+def load_labelled(source, dtype):
+    if not isinstance(source, str) or (path := find(source)) is None:
+        return mixture(*REAL_SHAPES.get(source, source), dtype)
+    if source != "fashion":
+        return load(source, dtype), np.load(path)["y"]
+    labels = gzip.decompress(path.with_name("train-labels-idx1-ubyte.gz").read_bytes())
+    return load(source, dtype), np.frombuffer(labels, np.uint8, offset=8).astype(int)
 
 
 def describe(source):

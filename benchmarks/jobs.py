@@ -13,6 +13,7 @@ CONTESTANTS = {
     "sklearn": "scikit-learn",
     "intelex": "scikit-learn-intelex",
     "scipy": "SciPy",
+    "numpy": "NumPy",
     "faiss": "faiss",
     "torch": "PyTorch",
     "superkmeans": "SuperKMeans",

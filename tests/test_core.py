@@ -17,7 +17,7 @@ from fastpr._core.points import Points
 from fastpr._core.screen import CodePanel, encode, frame_for, score_limit
 from fastpr._core.simd import F32, F64, loop, strips, traced
 from fastpr._core.target import COLUMNS, PANEL_32
-from fastpr._core.vmath import exp2, log2
+from fastpr._core.vmath import exp, exp2, expm1, log, log2, tanh
 from tests import oracles
 
 
@@ -152,3 +152,26 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
     assert memory.usable_bytes() == 123456789
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [exp, expm1, log, tanh])
+def test_vector_maths_is_within_four_ulps_everywhere(rng, function, dtype):
+    def apply(values, out):
+        for at, mask in strips(values.size, 16):
+            out.store(at, function(values.load(at, 16, mask)), mask)
+
+    any_bits = np.frombuffer(rng.bytes(800_000), dtype)
+    near = rng.normal(size=(4, 20_000)) * [[0.1], [1], [40], [400]]
+    x = np.concatenate([any_bits[~np.isnan(any_bits)], *near, 1 + near[0] / 99], dtype=dtype)
+    x = np.append(
+        x, np.array([0, np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal], dtype)
+    )
+    x = np.minimum(x, 80) if function is expm1 else x
+    as_kernel(apply)(x, found := np.empty_like(x))
+    with np.errstate(all="ignore"):
+        true = getattr(np, function.__name__)(x.astype(np.longdouble))
+        rounded = true.astype(dtype)
+    finite = np.isfinite(rounded)
+    assert_array_equal(found[~finite], rounded[~finite])
+    assert (np.abs(found[finite] - true[finite]) <= 4 * np.spacing(np.abs(rounded[finite]))).all()

@@ -14,7 +14,6 @@ from sklearn.metrics import adjusted_rand_score
 
 from fastpr._core import dask_blocks
 from fastpr._core.class_moments import class_moments
-from fastpr._core.data import Data
 from fastpr._core.pieces import Reading
 from fastpr.cluster import ISODATA, KMeans, approximate_linkage, isodata, kmeans
 from tests import oracles
@@ -131,7 +130,7 @@ def test_state_left_by_an_earlier_run_is_never_read(X, monkeypatch):
 
 def test_class_moments(client, X):
     y = np.arange(N) % 3
-    found = class_moments(Data(da.from_array(X, 700), targets=y).source, 3, True)
+    found = class_moments(da.from_array(X, 700), "full", y, 3)
     assert_allclose(found.scatters[1], np.cov(X[y == 1].T, ddof=0) * N / 3, atol=1e-8)
 
 

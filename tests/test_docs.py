@@ -1,6 +1,7 @@
 """Every example in the manual and in the public docstrings runs."""
 
 import doctest
+import inspect
 
 import pytest
 
@@ -8,9 +9,10 @@ import fastpr
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PACKAGES = [name for name in fastpr.__all__ if name != "__version__"]
 PUBLIC = [
     getattr(package, name)
-    for package in (fastpr, fastpr.cluster, fastpr.distance, fastpr.metrics, fastpr.plot)
+    for package in (fastpr, *filter(inspect.ismodule, map(fastpr.__getattr__, PACKAGES)))
     for name in package.__all__
     if callable(getattr(package, name))
 ]

@@ -137,9 +137,8 @@ def test_class_moments_merge_across_blocks(rng, on_disk, is_full):
         np.sort(rng.integers(3, size=3000)),
         rng.random(3000),
     )
-    given = data.Data(on_disk(X), weights, targets=y)
-    found = class_moments(given.source, 4, is_full)
-    assert_allclose(found.weights / given.weight_scale, np.bincount(y, weights, 4))
+    found = class_moments(on_disk(X), "full" if is_full else "diagonal", y, 4, weights)
+    assert_allclose(found.weights / found.weight_scale, np.bincount(y, weights, 4))
     for label in range(3):
         rows, w = X[y == label], weights[y == label]
         true = np.cov(rows.T, aweights=w, ddof=0)

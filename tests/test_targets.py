@@ -13,12 +13,16 @@ KERNEL_TESTS = [
     "tests/test_streams.py",
     "tests/test_linkage.py",
     "tests/test_metrics.py",
+    "tests/test_moments.py",
+    "tests/test_select.py",
+    "tests/test_fuzzy.py",
 ]
 # One metric for each kind of term, and no test that repeats another with more data.
 QUICK = (
     "core or ((oracle or every_route) and not scipy and (euclidean or minkowski-options4))"
     " or tile_edges or lowest or lloyd or strategy or seeding or masking or any_shape"
     " or any_tied or few_pairs or silhouette_equals or step_by_step or uint8"
+    " or every_shape or equals_exhaustive or toggles"
 )
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
 PLAIN = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}

@@ -227,6 +227,14 @@ def power_of_two_below(value: float, exponent: int = 0) -> float:
     return math.ldexp(1, min(exponent - math.frexp(value)[1], 1023))
 
 
+def unscaled_squares(squares: Any, scale: float) -> Any:
+    with np.errstate(over="ignore"):
+        squares = squares / scale / scale
+    if not np.isfinite(squares).all():
+        raise OverflowError("overflow: the scatter is too large for float64: scale X down")
+    return squares
+
+
 def scale_for_squares(extent: Extent, name: str) -> float:
     """A power of two, usually 1, that keeps sums of squared differences within float64."""
     if extent.largest < 2.0**_HIGHEST and extent.smallest > 2.0**_LOWEST:

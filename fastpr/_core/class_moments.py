@@ -29,7 +29,6 @@ from fastpr._core.simd import (
     F64,
     I64,
     Memory,
-    Value,
     Variable,
     full,
     loop,
@@ -73,6 +72,13 @@ class ClassMoments(NamedTuple):
         gaps = (self.origins - self.origins[first]) + (self.offsets - self.offsets[first])
         middle = (priors[:, None] * gaps).sum(axis=0)
         return self.origins[first] + (self.offsets[first] + middle), gaps - middle
+
+    def of_classes(self, kept: Array) -> "ClassMoments":
+        if kept.all():
+            return self
+        scatters = self.scatters[kept] if len(self.scatters) == len(kept) else self.scatters
+        weights, origins, offsets = (part[kept] for part in self[:3])
+        return ClassMoments(weights, origins, offsets, scatters, *self[4:])
 
     def of_columns(self, columns: Array) -> "ClassMoments":
         scatters = self.scatters.take(columns, axis=1)

@@ -40,7 +40,9 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int | None, dtype
     rows = by_lines(rows)
     if width is None:
         return rows.map_blocks(function, drop_axis=1, meta=np.empty(0, dtype))
-    return rows.map_blocks(function, chunks=(rows.chunks[0], (width,)), meta=np.empty((0, 0), dtype))
+    return rows.map_blocks(
+        function, chunks=(rows.chunks[0], (width,)), meta=np.empty((0, 0), dtype)
+    )
 
 
 def _client() -> Any:

@@ -89,7 +89,9 @@ class Quadratic(NamedTuple):
     """constants - |weights (x - centre)|^2 / 2, for each class."""
 
     centre: Field  # (classes, features)
-    weights: Field  # (classes, rows, features): lower triangles, with zero rows up to whole tiles
+    weights: (
+        Field  # (classes, rows, features): lower triangles, with zero rows up to a multiple of 8
+    )
     constants: Field
 
     def evaluate(self, panel: Memory, out: Memory) -> None:
@@ -218,7 +220,7 @@ def linear(centre: Array, weights: Array, constants: Any = 0.0, dtype: Any = FLO
     if centre.dtype != dtype:
         constants = constants + np.einsum("ij,j->i", weights, near - centre)
     parts = near, weights, np.zeros(len(weights)) + constants
-    return Linear(*(frozen(np.ascontiguousarray(part, dtype)) for part in parts))
+    return Linear(*(part.astype(dtype, copy=False) for part in parts))
 
 
 def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) -> Any:
@@ -238,7 +240,7 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
     size = max(1, len(rows) if is_ready else _CONVERTED_ITEMS // width)
-    model = type(model)(*map(frozen, model))  # unpickling forgets the flag
+    model = type(model)(*(frozen(np.ascontiguousarray(part)) for part in model))
     for top in range(0, len(rows), size):
         part = as_floats(rows[top : top + size], stored, "X")
         outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)

@@ -11,6 +11,12 @@ from fastpr._core.data import is_dask, whole_rows
 
 
 class Estimator(BaseEstimator):
+    def _keep_params(self, arguments: dict[str, Any]) -> None:
+        """For a constructor, given its `locals()`."""
+        for name, value in arguments.items():
+            if value is not self:
+                setattr(self, name, value)
+
     def _is_plain(self, X: Any) -> bool:
         """Whether there are no names to check. scikit-learn's checks outlast a small call."""
         return type(X) is np.ndarray and not hasattr(self, "feature_names_in_")

@@ -11,7 +11,6 @@ from fastpr._core.checks import Array
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
 from fastpr._core.linalg import independent_columns, inverse_factors, nullities
-from fastpr._core.target import COLUMNS
 from fastpr._core.threads import serial_blas
 
 _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.05, 0.5  # for a singular covariance
@@ -107,6 +106,8 @@ def gaussian_model(
             whitened = gaps * (moments.weights > 0)[:, None] @ factors[0].T
             weights[:, columns] = whitened @ factors[0] / units
             return Linear(centre, weights, constants - (whitened**2).sum(axis=1) / 2), amounts
-    weights = np.zeros((n_classes, -(-width // COLUMNS) * COLUMNS, width))
+    weights = np.zeros((n_classes, -(-width // 8) * 8, width))
     weights[:, columns[:, None], columns] = factors / units
-    return Quadratic(means, weights, constants + np.log(np.einsum("cii->ci", factors)).sum(1)), amounts
+    return Quadratic(
+        means, weights, constants + np.log(np.einsum("cii->ci", factors)).sum(1)
+    ), amounts

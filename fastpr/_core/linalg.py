@@ -48,12 +48,12 @@ def inverse_factors(matrices: Array) -> Array:
     return np.stack([dtrtri(factor.T)[0].T for factor in factors])
 
 
-def independent_columns(within: Array, gaps: Array) -> Array:
+def independent_columns(within: Array, gaps: Array, flat: float = FLAT) -> Array:
     """Ascending columns that span all the variation, within the classes and among their means."""
     from scipy.linalg.lapack import dpstrf
 
     # Only the span of the means matters, and far ones would swamp the rest.
     lengths = np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1)
     total = unit_diagonals(within + (gaps / lengths).T @ (gaps / lengths))[1]
-    _, order, rank, _ = dpstrf(total, tol=FLAT)
+    _, order, rank, _ = dpstrf(total, tol=flat)
     return np.sort(order[:rank] - 1)

@@ -47,9 +47,7 @@ def _add_tile(panels: Memory, count: Value, top: Value, left: Value, out: Memory
 
 
 @helper
-def add_outer(
-    panels: Array, count: int, width: int, band: int, n_bands: int, out: Array
-) -> None:
+def add_outer(panels: Array, count: int, width: int, band: int, n_bands: int, out: Array) -> None:
     """Add the products of `count` rows to one band of the `padded` square `out`."""
     for top in range(band * COLUMNS, width, n_bands * COLUMNS):
         for left in range(0, top + COLUMNS, PANEL_64):

@@ -7,11 +7,11 @@ import numpy as np
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array
-from fastpr.cluster._spread import spread_by_label
 from fastpr._core.progress import Progress
 from fastpr._core.sums import Totals, weights_of
 from fastpr.cluster._lloyd import repair
 from fastpr.cluster._passes import Assignment, Pass, labels_in
+from fastpr.cluster._spread import spread_by_label
 from fastpr.distance._matrix import pdist
 
 # An event's cluster numbers are those of its iteration. `other` is -1 where there is none.

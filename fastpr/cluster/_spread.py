@@ -48,5 +48,3 @@ def spread_by_label(block: Block, labels: Array, centers: Array) -> Array:
         parts, n_rows * (3 + width / 5), (block.points, block.weights, labels), frozen(centers), out
     )
     return out.sum(axis=0)[:, [*range(width), -1]]
-
-

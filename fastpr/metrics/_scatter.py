@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastpr._core.blocks import Block
 from fastpr._core.checks import (
     Array,
     as_floats,
@@ -15,8 +16,8 @@ from fastpr._core.checks import (
     frozen,
     scale_for_squares,
     storage_type,
+    unscaled_squares,
 )
-from fastpr._core.blocks import Block
 from fastpr._core.class_moments import block_moments
 from fastpr._core.labels import as_labels, require_partition
 from fastpr._core.linalg import is_singular, unit_diagonal_eigh
@@ -57,11 +58,7 @@ class _Partition:
         return block_moments(block, len(self.counts), "pooled").scatters[0]
 
     def unscaled(self, squares: Any) -> Any:
-        with np.errstate(over="ignore"):
-            squares = squares / self.scale / self.scale
-        if not np.isfinite(squares).all():
-            raise OverflowError("overflow: the scatter is too large for float64: scale X down")
-        return squares
+        return unscaled_squares(squares, self.scale)
 
 
 @dataclass(frozen=True, eq=False)

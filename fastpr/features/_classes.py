@@ -1,0 +1,108 @@
+"""Labelled rows, reduced to the moments that a named criterion needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastpr._core.checks import Array, as_choice, as_number, as_priors, unscaled_squares
+from fastpr._core.class_moments import class_moments
+from fastpr._core.data import whole_rows
+from fastpr._core.gaussians import pooled_covariance, standardised
+from fastpr._core.labels import class_codes
+from fastpr.features._criteria import Criterion, DeterminantRatio, Swept, Traces
+from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, density_form, scatter_form
+from fastpr.features._posteriors import Entropy, SubsetGaussians
+
+_TRACES = ("total_scatter", "between_scatter", "scatter_ratio")
+NAMES = (*SCATTER_FORMS, *_TRACES, "determinant_ratio", *DENSITY_FORMS, "entropy")
+
+
+def column_names(X: Any) -> Array | None:
+    names = list(getattr(X, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+
+
+class Classes:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        name: str,
+        priors: Any = None,
+        sample_weight: Any = None,
+        s: Any = None,
+        ridge: Any = None,
+    ) -> None:
+        self.name = as_choice(name, "criterion", NAMES)
+        if s is not None and name != "chernoff":
+            raise ValueError(f"s belongs to 'chernoff', but the criterion is {name!r}")
+        if ridge and name in (*_TRACES, "entropy"):
+            raise ValueError(f"{name!r} needs no ridge: leave it out")
+        self.s = 0.5 if s is None else as_number(s, "s", 1)
+        if self.s in (0, 1):
+            raise ValueError(f"s must be strictly between 0 and 1, got {s}")
+        self.ridge = 0.0 if ridge is None else as_number(ridge, "ridge", 1e6)
+        self._rows, self._weights, names = whole_rows(X), sample_weight, column_names(X)
+        self.titles = np.arange(self._rows.shape[1]) if names is None else names
+        self.classes, self._codes = class_codes(y, self._rows)
+        is_pooled = priors is None and name not in (*DENSITY_FORMS, "entropy")
+        kind = "diagonal" if name in _TRACES else "pooled" if is_pooled else "full"
+        moments = class_moments(self._rows, kind, self._codes, len(self.classes), sample_weight)
+        self._shares = moments.shares if priors is None else as_priors(priors, len(self.classes))
+        is_present = (self._shares > 0) & (moments.weights > 0)
+        if is_present.sum() < 2:
+            raise ValueError("y has only one class that counts, and at least 2 are needed")
+        self._shares = self._shares * is_present / self._shares[is_present].sum()
+        self._totals = moments.weights / moments.weight_scale
+        self.moments, self.priors = moments.of_classes(is_present), self._shares[is_present]
+        self.classes = self.classes[is_present]
+        self.standard = standardised(self.moments, self.priors)
+
+    def separators(self) -> Array:
+        """Flags of the columns that are constant within every class, if one of them is enough to
+        make the criterion infinite.
+        """
+        flags, (columns, *_, covariances) = np.zeros(len(self.titles), np.bool_), self.standard
+        if self.name in ("fisher", "wilks") and not self.ridge:
+            flags[columns] = np.einsum("cii->i", covariances) == 0
+        return flags
+
+    def _trace_criterion(self, columns: Array) -> Criterion:
+        within = pooled_covariance(self.moments, self.priors)[columns]
+        between = (self.priors[:, None] * self.moments.centred(self.priors)[1] ** 2).sum(0)[columns]
+        if self.name == "scatter_ratio":
+            return Traces(between, within)
+        total = between + within * (self.name == "total_scatter")
+        return Traces(unscaled_squares(total, self.moments.scale))
+
+    def _entropy(self, columns: Array) -> Criterion:
+        each = np.divide(self._shares, self._totals, out=self._shares * 0, where=self._totals > 0)
+        shares = each[np.asarray(self._codes)]
+        shares *= 1 if self._weights is None else np.asarray(self._weights, float)
+        gaussians = SubsetGaussians(self.moments, self.priors, "full")
+        return Entropy(gaussians, self._rows, shares, columns)
+
+    def gaussians(self, columns: Sequence[int] | Array) -> tuple[Array, Array]:
+        """The standardised means and covariances, with the ridge, of some columns that vary."""
+        places, (*_, gaps, covariances) = self.standard.columns.searchsorted(columns), self.standard
+        if not np.array_equal(places, np.arange(gaps.shape[1])):
+            gaps, covariances = gaps[:, places], covariances.take(places, 1).take(places, 2)
+        return gaps, covariances + self.ridge * np.eye(len(places)) if self.ridge else covariances
+
+    def criterion(self, columns: Array) -> Criterion:
+        """Over these columns, in this order. All of them vary."""
+        if self.name in _TRACES:
+            return self._trace_criterion(columns)
+        if self.name == "entropy":
+            return self._entropy(columns)
+        (gaps, covariances), titles = self.gaussians(columns), self.titles[columns].tolist()
+        if self.name in DENSITY_FORMS:
+            form = density_form(self.name, gaps, covariances, self.priors, self.s)
+            return Swept(self.name, form, titles)
+        is_pooled = len(covariances) == 1
+        within = covariances[0] if is_pooled else np.einsum("c,cij->ij", self.priors, covariances)
+        spread = gaps * np.sqrt(self.priors)[:, None]
+        if self.name == "determinant_ratio":
+            return DeterminantRatio(within, spread)
+        return Swept(self.name, scatter_form(self.name, within, spread), titles)

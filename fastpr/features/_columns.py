@@ -1,0 +1,68 @@
+"""Which of the user's columns a search sees."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpr._core.checks import Array
+
+
+def as_flags(chosen: Any, name: str, names: Array | None, width: int) -> Array:
+    flags, known = np.zeros(width, np.bool_), [] if names is None else names.tolist()
+    items = [] if chosen is None else np.ravel(np.array(chosen, object)).tolist()
+    if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
+        return np.array(items, np.bool_)
+    for item in items:
+        if isinstance(item, str) and item in known:
+            flags |= names == item
+        elif (
+            isinstance(item, int | np.integer) and type(item) is not bool and -width <= item < width
+        ):
+            flags[item] = True
+        else:
+            raise ValueError(f"{name} has {item!r}, which is none of the {width} columns of X")
+    return flags
+
+
+class Columns(NamedTuple):
+    searched: Array  # with those that are forced in first
+    n_forced: int
+    size: int  # to choose of those, or 0 if the search decides
+    aside: Array  # flags of the columns that are chosen without being scored
+
+    def supports(self, subsets: Any) -> Array:
+        flags = np.tile(self.aside, (len(subsets), 1))
+        flags[:, self.searched] = subsets
+        return flags
+
+
+def plan_columns(
+    varies: Array, separates: Array, always: Array, never: Array, size: int
+) -> Columns:
+    """Columns that separate without error are taken first. A search ranks what could join them."""
+    if (always & never).any():
+        raise ValueError(f"column {(always & never).argmax()} is in both include and exclude")
+    if 0 < size < always.sum():
+        raise ValueError(f"include has {always.sum()} columns, more than n_features={size}")
+    count = int((varies & ~never | always).sum())
+    if size > count or not (varies & ~never).any():
+        raise ValueError(
+            f"cannot choose {size or 'any'} of the {len(varies)} feature(s): {count} are neither "
+            "constant nor excluded"
+        )
+    if (separates & ~never).any():
+        size, spare = (
+            size or int(always.sum()) + (not (always & separates).any()),
+            separates & ~never & ~always,
+        )
+        always, varies = (
+            always | spare & (spare.cumsum() <= size - always.sum()),
+            varies & ~separates,
+        )
+    aside, forced = always & ~varies, np.flatnonzero(always & varies)
+    if size and size == aside.sum():
+        if not (aside & separates).any():
+            raise ValueError("every column in include is constant, and n_features allows no other")
+        return Columns(forced, 0, 0, aside)
+    searched = np.concatenate([forced, np.flatnonzero(varies & ~always & ~never)])
+    return Columns(searched, len(forced), max(0, size - int(aside.sum())), aside)

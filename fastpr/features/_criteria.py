@@ -1,0 +1,155 @@
+"""The one interface that searches use, and the named criteria that need only the class moments."""
+
+import abc
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastpr._core.checks import Array
+from fastpr._core.linalg import nullities
+from fastpr._core.threads import serial_blas
+from fastpr.features._forms import Walker
+from fastpr.features._sweep import Form
+
+_REVERSED_FROM = 64  # columns. With fewer, a fresh walk is as quick, and more accurate.
+
+
+class UnboundedError(ValueError):
+    """The classes are separated without error, so the criterion has no value."""
+
+
+class Criterion(abc.ABC):
+    """Subsets are rows of flags, never empty when scored. A higher score is always better."""
+
+    width: int
+    is_monotone = is_additive = False
+    n_matrices = 1  # that a step updates
+    is_quick = True  # microseconds a subset. If not, searches take fewer steps by default.
+
+    @abc.abstractmethod
+    def scores(self, subsets: Array) -> Array: ...
+
+    def toggled(self, subsets: Array, candidates: Array) -> Array:
+        """The score of each subset with each candidate added or dropped, and -inf elsewhere."""
+        out = np.full(subsets.shape, -math.inf)
+        for part in np.array_split(
+            np.argwhere(candidates), 1 + candidates.size * self.width // 2**22
+        ):
+            if len(part):
+                changed = subsets[part[:, 0]]
+                changed[np.arange(len(part)), part[:, 1]] ^= True
+                out[part[:, 0], part[:, 1]] = self.scores(changed)
+        return out
+
+    def shown(self, scores: Any) -> Any:
+        """The criterion's own values."""
+        return scores
+
+
+class OneByOne(Criterion):
+    """For criteria that are slow enough to be worth remembering."""
+
+    is_quick = False
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._known: dict[bytes, float] = {}
+
+    @abc.abstractmethod
+    def score(self, columns: Array) -> float: ...
+
+    def score_all(self, subsets: Sequence[Array]) -> list[float]:
+        return [self.score(np.flatnonzero(subset)) for subset in subsets]
+
+    def scores(self, subsets: Array) -> Array:
+        keys = [row.tobytes() for row in np.packbits(subsets, axis=1)]
+        new = {
+            key: subset for key, subset in zip(keys, subsets, strict=True) if key not in self._known
+        }
+        self._known.update(zip(new, self.score_all(list(new.values())), strict=True))
+        return np.array([self._known[key] for key in keys])
+
+
+class Swept(Criterion):
+    is_monotone = True
+
+    def __init__(self, name: str, form: Form, titles: Sequence[Any]) -> None:
+        """`titles` are the columns as the user knows them."""
+        self.name, self.titles, self.forward = name, titles, Walker(form)
+        self.width, self.n_matrices = self.forward.width, len(form.matrices)
+
+    @functools.cached_property
+    def backward(self) -> tuple[Walker, float] | None:
+        return self.forward.reversed()
+
+    def _walk(self, subsets: Array, toggles: bool) -> Array:
+        is_large = 2 * np.count_nonzero(subsets[0]) > self.width + _REVERSED_FROM
+        if is_large and self.backward and self.backward[1] < 1e-8:
+            return self.backward[0].walk(~subsets, toggles)
+        return self.forward.walk(subsets, toggles)
+
+    def unbounded(self, subset: Array) -> UnboundedError:
+        """Names the first few columns that are at fault together."""
+        columns = np.flatnonzero(subset)
+        starts = subset & (np.arange(self.width) <= columns[:, None])
+        count = 1 + np.isnan(self.forward.walk(starts, False)[:, 0]).argmax()
+        title = self.titles[columns[count - 1]]
+        return UnboundedError(
+            f"{self.name!r} is infinite, because a covariance is singular: within a class, column "
+            f"{title!r} is constant or follows from other columns, though "
+            "not overall. A class with too few rows does this too. Pass ridge=0.01, or use fewer "
+            "columns"
+        )
+
+    def scores(self, subsets: Array) -> Array:
+        scores = self._walk(subsets, False)[:, 0]
+        if np.isnan(scores).any():
+            raise self.unbounded(subsets[np.isnan(scores).argmax()])
+        return scores
+
+    def toggled(self, subsets: Array, candidates: Array) -> Array:
+        """Where a subset has redundant columns, dropping one that they copy is scored too low."""
+        scores = np.where(candidates, self._walk(subsets, True)[:, 1:], -math.inf)
+        if math.isnan(scores.max()):
+            row, column = np.argwhere(np.isnan(scores))[0]
+            raise self.unbounded(subsets[row] | (np.arange(self.width) == column))
+        return scores
+
+    def shown(self, scores: Any) -> Any:
+        form = self.forward.form
+        if self.name == "jeffries_matusita":
+            total = form.mix[-len(form.pairs) :].sum()
+            return np.maximum(-2 * total * np.expm1(-scores - math.log(total)), 0)
+        with np.errstate(over="ignore"):
+            return np.exp(np.maximum(scores, 0)) if self.name == "wilks" else np.maximum(scores, 0)
+
+
+class Traces(Criterion):
+    """A sum over the subset, or the ratio of two."""
+
+    def __init__(self, above: Array, below: Array | None = None) -> None:
+        self._above, self._below, self.width = above, below, len(above)
+        self.is_monotone = self.is_additive = below is None
+
+    def scores(self, subsets: Array) -> Array:
+        above = (subsets * self._above).sum(axis=1)
+        with np.errstate(divide="ignore"):
+            return above if self._below is None else above / (subsets * self._below).sum(axis=1)
+
+
+class DeterminantRatio(OneByOne):
+    def __init__(self, within: Array, spread: Array) -> None:
+        super().__init__(len(within))
+        self._within, self._spread = within, spread
+
+    def score(self, columns: Array) -> float:
+        if len(columns) >= len(self._spread):
+            return 0.0
+        spread = self._spread[:, columns]
+        with serial_blas():
+            pair = np.stack([spread.T @ spread, self._within[columns][:, columns]])
+            flat, logs = nullities(pair), np.linalg.slogdet(pair)[1]
+        return 0.0 if flat[0] else math.inf if flat[1] else math.exp(min(logs[0] - logs[1], 709))

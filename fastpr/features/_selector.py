@@ -1,0 +1,98 @@
+"""`FeatureSelector`, with scikit-learn's interface."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import get_tags
+
+from fastpr._core.checks import Array
+from fastpr._core.data import is_dask
+from fastpr._core.estimator import Estimator
+from fastpr.features._select import select
+
+
+class FeatureSelector(SelectorMixin, Estimator):
+    """A transformer that keeps the columns that `select` chooses.
+
+    Parameters
+    ----------
+    n_features, criterion, search, include, exclude, tol, time_limit
+        As for `select`.
+    cv, scoring, n_jobs, priors, s, ridge, random_state, verbose
+        Likewise.
+    search_params : dict, optional
+        The search's own options.
+
+    Attributes
+    ----------
+    selection_ : Selection
+    support_ : ndarray of bool
+    features_, score_, optimal_, history_
+        As in `Selection`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if the columns had names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastpr.features import FeatureSelector
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> FeatureSelector(2, include=["hue"]).fit(X, y).get_feature_names_out().tolist()
+    ['flavanoids', 'hue']
+    """
+
+    __module__ = "fastpr.features"  # a pickle names only public modules
+
+    def __init__(
+        self,
+        n_features: int | float | str | None = "auto",
+        criterion: Any = "fisher",
+        search: str = "floating",
+        *,
+        include: Any = None,
+        exclude: Any = None,
+        tol: float | None = None,
+        time_limit: float | None = None,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        priors: Any = None,
+        s: float | None = None,
+        ridge: float | None = None,
+        search_params: dict[str, Any] | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_params(locals())
+
+    def fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
+        """Choose the columns."""
+        params = self.get_params(deep=False)
+        options = params.pop("search_params") or {}
+        if isinstance(self.criterion, str):
+            y = self._class_targets(y)
+        found = select(X, y, **params, **options, groups=groups)
+        self._note_columns(X, width := found.history["support"].shape[1])
+        self.selection_, self.support_ = found, np.isin(np.arange(width), found.features)
+        self.features_, self.score_ = found.features, found.score
+        self.optimal_, self.history_ = found.optimal, found.history
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The chosen columns. A Dask array gives a lazy result."""
+        return self._new_rows(X)[:, self.features_] if is_dask(X) else super().transform(X)
+
+    def _get_support_mask(self) -> Array:
+        self._require_fitted()
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = not callable(self.criterion)
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        if hasattr(self.criterion, "__sklearn_tags__"):
+            tags.input_tags.allow_nan = get_tags(self.criterion).input_tags.allow_nan
+        return tags

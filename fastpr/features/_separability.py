@@ -1,0 +1,197 @@
+"""How far apart the classes are, as one number, as a table of pairs, and as bounds on the error."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpr._core.checks import Array, as_choice
+from fastpr._core.linalg import independent_columns
+from fastpr._core.threads import serial_blas
+from fastpr.features._classes import Classes
+from fastpr.features._criteria import Swept
+from fastpr.features._forms import DENSITY_FORMS, density_form
+
+
+def separability(
+    X: ArrayLike,
+    y: ArrayLike,
+    criterion: str = "fisher",
+    *,
+    priors: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    s: float | None = None,
+    ridge: float | None = None,
+) -> float:
+    """How well the columns of `X`, together, separate the classes.
+
+    Constant, duplicated and collinear columns add nothing. Covariances have the divisor n.
+
+    Parameters
+    ----------
+    X : array-like, memmap or Dask array of shape (n, d)
+    y : array-like of shape (n,)
+    criterion : str, default "fisher"
+        Of the scatter matrices: "fisher", tr(Sw^-1 Sb); "pillai", tr(St^-1 Sb); "wilks",
+        det St / det Sw; "total_scatter", tr St; "between_scatter", tr Sb; "scatter_ratio",
+        tr Sb / tr Sw; and "determinant_ratio", det Sb / det Sw.
+
+        Of Gaussian densities: "bhattacharyya", "chernoff", "divergence" and "jeffries_matusita".
+        Two classes give their distance, and more give the sum over pairs of P_i P_j J_ij.
+
+        "entropy" is the mean entropy of Gaussian posteriors in bits. Only for it is lower better.
+    priors : array-like of shape (n_classes,), optional
+        In the order of the sorted labels. By default, the classes' shares of the weight.
+    sample_weight : array-like of shape (n,), optional
+    s : float, default 0.5
+        Chernoff's exponent, on the density of the class that sorts first.
+    ridge : float, optional
+        Adds this share of each column's pooled variance to the covariances' diagonals. Without it, a
+        singular covariance is an error, except that "fisher" and "wilks" are infinite if one
+        column is constant within every class.
+
+    Examples
+    --------
+    >>> from fastpr.features import separability
+    >>> round(separability([[-1], [1], [0], [4]], [0, 0, 1, 1], "bhattacharyya"), 6)
+    0.311572
+    """
+    classes = Classes(X, y, criterion, priors, sample_weight, s, ridge)
+    columns = classes.standard.columns
+    if classes.separators().any():
+        return math.inf
+    if not len(columns):
+        if criterion == "entropy":
+            return float(-(classes.priors * np.log2(classes.priors)).sum())
+        return float(criterion == "wilks")
+    scorer, everything = classes.criterion(columns), np.ones((1, len(columns)), np.bool_)
+    score = _whole(scorer)[1] if isinstance(scorer, Swept) else scorer.scores(everything)[0]
+    return float(scorer.shown(score))
+
+
+def _whole(scorer: Swept) -> tuple[Array, float]:
+    totals, score = scorer.forward.whole()
+    if math.isnan(score):
+        raise scorer.unbounded(np.ones(scorer.width, np.bool_))
+    return totals, score
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPairs:
+    """What `pairwise_separability` gives.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+    table : ndarray of shape (n_classes, n_classes)
+        Symmetric, except that Chernoff's exponent goes with the row's class.
+    criterion : str
+    """
+
+    classes: Array
+    table: Array
+    criterion: str
+
+
+ClassPairs.__module__ = "fastpr.features"  # a pickle names only public modules
+
+
+def _chernoff_distances(classes: Classes, s: float) -> Array:
+    """For each pair i < j."""
+    columns, count = classes.standard.columns, len(classes.priors)
+    first, second = np.triu_indices(count, 1)
+    if not len(columns):
+        return np.zeros(len(first))
+    form = density_form("chernoff", *classes.gaussians(columns), classes.priors, s)
+    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist()))[0]
+    return (totals[count:] - ((1 - s) * totals[first] + s * totals[second]) / 2).clip(0)
+
+
+def _divergences(classes: Classes) -> Array:
+    gaps, covariances = classes.gaussians(columns := classes.standard.columns)
+    if len(columns):
+        scorer = classes.criterion(columns)
+        assert isinstance(scorer, Swept)
+        _whole(scorer)  # refuses a singular class
+        with serial_blas():
+            kept = independent_columns(covariances.mean(axis=0), gaps)
+        gaps, covariances = classes.gaussians(columns[kept])
+    between = gaps - gaps[:, None]
+    with serial_blas():
+        inverses = np.linalg.inv(covariances)
+        table = np.tensordot(inverses, covariances, ((1, 2), (1, 2))) - gaps.shape[1]
+        table += (between @ inverses * between).sum(axis=2)
+    np.fill_diagonal(table, 0)
+    return (table + table.T).clip(0) / 2
+
+
+def pairwise_separability(
+    X: ArrayLike, y: ArrayLike, criterion: str = "bhattacharyya", **options: Any
+) -> ClassPairs:
+    """A density criterion for each pair of classes.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `separability`.
+    criterion : {"bhattacharyya", "chernoff", "divergence", "jeffries_matusita"}
+
+    Examples
+    --------
+    >>> from fastpr.features import pairwise_separability
+    >>> pairwise_separability([[-1], [1], [0], [4]], list("aabb"), "divergence").table
+    array([[0.   , 3.625],
+           [3.625, 0.   ]])
+    """
+    classes = Classes(X, y, as_choice(criterion, "criterion", DENSITY_FORMS), **options)
+    if criterion == "divergence":
+        return ClassPairs(classes.classes, _divergences(classes), criterion)
+    table, upper = np.zeros((len(classes.priors),) * 2), np.triu_indices(len(classes.priors), 1)
+    table[upper] = _chernoff_distances(classes, classes.s)
+    table.T[upper] = (
+        table[upper] if classes.s == 0.5 else _chernoff_distances(classes, 1 - classes.s)
+    )
+    table = np.abs(2 * np.expm1(-table)) if criterion == "jeffries_matusita" else table
+    return ClassPairs(classes.classes, table, criterion)
+
+
+def error_bounds(X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[float, float]:
+    """The least and the greatest that the Bayes error can be, if the classes are Gaussian.
+
+    For two classes, the upper bound is Chernoff's at its best exponent, and the lower is the
+    better of those from the Bhattacharyya distance and, with equal priors, the divergence. For
+    more, they are the sum of the pairs' Bhattacharyya bounds and the greatest pair's lower bound.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `separability`.
+
+    Examples
+    --------
+    >>> from fastpr.features import error_bounds
+    >>> [round(bound, 3) for bound in error_bounds([[-1], [1], [0], [4]], [0, 0, 1, 1])]
+    [0.16, 0.356]
+    """
+    classes = Classes(X, y, "bhattacharyya", **options)
+    first, second = (classes.priors[side] for side in np.triu_indices(len(classes.priors), 1))
+    overlaps, both = (
+        np.sqrt(first * second) * np.exp(-_chernoff_distances(classes, 0.5)),
+        first + second,
+    )
+    lower = (2 * overlaps**2 / (both + np.sqrt((both**2 - 4 * overlaps**2).clip(0)))).max()
+    upper = min(overlaps.sum(), 1 - classes.priors.max())
+    if len(overlaps) == 1 and len(classes.standard.columns):
+        from scipy.optimize import minimize_scalar
+
+        def log_bound(s: float) -> float:
+            return (
+                math.log(first[0] ** s * second[0] ** (1 - s)) - _chernoff_distances(classes, s)[0]
+            )
+
+        upper = min(upper, math.exp(minimize_scalar(log_bound, bounds=(0, 1)).fun))
+        if math.isclose(first[0], second[0]):
+            lower = max(lower, math.exp(-_divergences(classes)[0, 1] / 2) / 4)
+    return float(min(lower, upper)), float(upper)

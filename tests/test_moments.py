@@ -1,0 +1,78 @@
+"""The class moments, and the discriminants that are evaluated on tiles."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_softmax
+
+from fastpr._core import discriminants as d
+from fastpr._core.checks import frozen
+from fastpr._core.class_moments import class_moments, merge_moments
+from fastpr._core.gaussians import gaussian_model
+from fastpr._core.outer import lower_gram
+from tests import class_oracles as oracle
+
+KINDS = ["full", "pooled", "diagonal"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("n_rows", "width"), [(9, 1), (700, 17), (40_000, 7), (400, 261)])
+def test_moments_of_every_shape(rng, kind, n_rows, width):
+    X, y = rng.normal(size=(n_rows, width)), np.arange(n_rows) % 3
+    weights = rng.integers(3, size=n_rows) + (np.arange(n_rows) < 6)
+    found = class_moments(X, kind, y, 4, weights)
+    groups = [X[y == label].repeat(weights[y == label], axis=0) for label in range(3)]
+    scatters = np.array([(g - g.mean(0)).T @ (g - g.mean(0)) for g in groups])
+    true = {"full": scatters, "pooled": [scatters.sum(0)], "diagonal": scatters.diagonal(0, 1, 2)}
+    assert_allclose(found.weights, [*map(len, groups), 0])
+    assert_allclose(found.means[:3], [g.mean(axis=0) for g in groups], atol=1e-13)
+    assert_allclose(found.scatters[:3], true[kind], atol=1e-9)
+
+
+def test_an_offset_costs_no_digit_and_a_constant_has_no_scatter(rng):
+    X, y = rng.integers(9, size=(50_000, 3)) * [1.0, 1, 0] + [0, 0, 0.1], np.arange(50_000) % 2
+    near, far = (
+        class_moments(X, "full", y, 2),
+        class_moments(X + np.array([1e15, 0, 0]), "full", y, 2),
+    )
+    assert_allclose(far.scatters, near.scatters, rtol=1e-12)
+    assert_allclose(far.centred(far.shares)[1], near.centred(near.shares)[1], rtol=1e-9)
+    assert not far.scatters[:, 2].any()
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_are_scaled_and_still_merge(rng, unit):
+    X = rng.normal(size=(60, 2)) * np.repeat([1, 100], 30)[:, None]
+    found = merge_moments(*(class_moments(half * unit, "pooled") for half in np.split(X, 2)))
+    assert_allclose(found.scatters[0] / (found.scale * unit) ** 2, np.cov(X.T) * 59)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (17, 300), (140, 150)])
+def test_the_gram_matrix_of_every_shape(rng, shape):
+    X, (origin, offset) = rng.normal(size=shape), rng.normal(size=(2, shape[1]))
+    gaps = X - origin - offset
+    assert_allclose(np.tril(lower_gram(frozen(X), origin, offset) - gaps @ gaps.T), 0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n_rows", "width", "count"), [(1, 1, 1), (33, 19, 10), (70, 3, 21)])
+def test_linear_discriminants_of_every_shape(rng, n_rows, width, count):
+    X, W, b = (rng.normal(size=size) for size in ((n_rows, width), (count, width), count))
+    model, true = d.linear(X[0], W, b), (X - X[0]) @ W.T + b
+    assert_allclose(d.evaluate(model, X), true, atol=1e-13)
+    assert_array_equal(d.evaluate(model, X, d.LABELS), true.argmax(axis=1))
+    assert_allclose(d.evaluate(model, X, d.LOG_POSTERIORS), log_softmax(true, axis=1), atol=1e-13)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("width", [1, 11])
+def test_gaussian_posteriors_of_every_shape(rng, kind, width):
+    X, y = oracle.classes(rng, 203, width, 5)
+    priors, means, covariances = oracle.moments(X, y)
+    covariances = {
+        "full": covariances,
+        "pooled": [oracle.scatters(X, y)[0]] * 5,
+        "diagonal": covariances * np.eye(width),
+    }[kind]
+    model = gaussian_model(class_moments(X, kind, y, 5), priors, kind)[0]
+    true = oracle.posteriors(X, priors, means, covariances)
+    assert_allclose(d.evaluate(model, X, d.POSTERIORS), true, atol=1e-11)
