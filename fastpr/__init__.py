@@ -5,20 +5,33 @@ from typing import TYPE_CHECKING
 from fastpr._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from fastpr import cluster, distance, features, metrics, plot
+    from fastpr import classify, cluster, distance, features, metrics, plot, regress
     from fastpr._core.threads import threads
     from fastpr._warmup import warmup
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "cluster", "distance", "features", "metrics", "plot", "threads", "warmup"]
+__all__ = [
+    "__version__",
+    "classify",
+    "cluster",
+    "distance",
+    "features",
+    "metrics",
+    "plot",
+    "regress",
+    "threads",
+    "warmup",
+]
 __getattr__, __dir__ = lazy_exports(
     __name__,
     {
+        "classify": "classify",
         "cluster": "cluster",
         "distance": "distance",
         "features": "features",
         "metrics": "metrics",
         "plot": "plot",
+        "regress": "regress",
         "threads": "_core.threads",
         "warmup": "_warmup",
     },
