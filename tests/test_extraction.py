@@ -48,6 +48,11 @@ def test_pca_equals_the_full_svd(rng, shape, count, whiten):
         assert_allclose(ours.score_samples(X), peer.score_samples(X))
 
 
+def test_weights_that_sum_to_one_leave_no_divisor(rng):
+    with pytest.raises(ValueError, match="scale them up"):
+        PCA().fit(rng.normal(size=(10, 2)), sample_weight=np.full(10, 0.1 + 1e-16))
+
+
 def test_a_far_float32_mean_costs_no_variance():
     X = (np.tile([[2, 0], [-2, 0], [0, 1], [0, -1]], (25, 1)) + 1e4).astype(np.float32)
     assert_allclose(PCA().fit(X).explained_variance_, [200 / 99, 50 / 99], rtol=1e-6)

@@ -53,7 +53,8 @@ def test_branch_and_bound_equals_exhaustive_from_a_poor_start(name, seed, size, 
     X, y = oracle.classes(np.random.default_rng(seed), 150, 14, 2 + seed % 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_exact, "_ROUND_COST", 0)  # so that subtrees change hands often
-        patch.setattr(_exact, "float_up", lambda run: run.record(np.arange(14) < size, 0))
+        patch.setattr(_exact, "float_up", lambda run: None)
+        patch.setattr(_exact, "greedy_start", lambda run: run.record(np.arange(14) < size, 0))
         found, true = (
             select(X, y, size, name, search, include=[9, 4][:n_forced])
             for search in ("branch_and_bound", "exhaustive")
@@ -86,7 +87,7 @@ def test_a_large_singular_search_names_the_cure(rng):
     with pytest.raises(ValueError, match=r"exclude=\[(3|20)\]"):
         select(X, y, 17, search="branch_and_bound")
     assert select(X, y, 17, search="branch_and_bound", exclude=[20]).optimal
-    with pytest.raises(ValueError, match="too few rows"):
+    with pytest.raises(ValueError, match="20 rows"):
         select(X[:20], y[:20], 15, search="branch_and_bound")
 
 
@@ -98,6 +99,13 @@ def test_a_column_that_separates_without_error_is_taken_first(rng, size):
     )
     others = select(X, y, 2).features.tolist() if size == 3 else []
     assert (found.features.tolist(), found.score) == ([*others, 8], np.inf)
+
+
+@pytest.mark.parametrize("search", ["genetic", "annealing", "tabu"])
+def test_the_time_limit_covers_the_start(rng, search):
+    calls = []
+    select(*oracle.classes(rng), 4, lambda X, y: calls.append(1) or X.sum(), search, time_limit=0)
+    assert len(calls) == 8 + 1
 
 
 def test_ties_do_not_make_the_search_endless(rng):
@@ -206,6 +214,7 @@ def test_a_classifier_selects_as_in_scikit_learn(rng, n_jobs):
         ({"search": "greedy"}, "one of"),
         ({"search": "plus_minus", "plus": 1}, "never arrive"),
         ({"tenure": 3}, "not tenure"),
+        ({"include": {1, 2, 3, 4}}, "more than n_features"),
         ({"cv": 3}, "only with an estimator"),
         ({"time_limit": 1}, "no time_limit"),
         ({"include": [40]}, "none of the 40"),

@@ -76,7 +76,7 @@ def test_a_dask_array_is_read_once(rng):
 def test_an_infinite_criterion_is_named_and_a_ridge_cures_it(rng, name):
     X, y = oracle.classes(rng)
     X[:, 3] = y + X[:, 0]
-    with pytest.raises(ValueError, match=r"infinite.*column 3.*ridge"):
+    with pytest.raises(ValueError, match=r"infinite.*columns \[0, 1, 2, 3\].*ridge"):
         separability(X, y, name)
     assert separability(X[:, :3], y, name) < separability(X, y, name, ridge=0.01) < np.inf
 
@@ -86,6 +86,7 @@ def test_an_infinite_criterion_is_named_and_a_ridge_cures_it(rng, name):
     [
         ({"criterion": "fischer"}, "one of 'fisher'"),
         ({"y": [0] * 4}, "one class"),
+        ({"y": [0.1, 0.2, 0.3, 0.3]}, "continuous"),
         ({"y": [0, 1]}, "one for each row"),
         ({"X": [[0], [1], [np.nan], [2]]}, "NaN at row 2"),
         ({"priors": [0.5, 0.6]}, "sum to 1"),

@@ -5,6 +5,7 @@ blocks merge by Chan, Golub and LeVeque's formula.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,14 +28,16 @@ from fastpr._core.outer import (
 from fastpr._core.points import Points, point_strip, prefetch_point
 from fastpr._core.simd import (
     F64,
+    I32,
     I64,
     Memory,
+    Value,
     Variable,
     full,
+    iota,
     loop,
     muladd,
     sqrt,
-    strips,
     traced,
     when,
     where,
@@ -43,6 +46,7 @@ from fastpr._core.target import PANEL_64
 
 _MOST_PARTS, _PART_COST = 16, 50e3
 _NO_LABELS = frozen(np.empty(0, np.int32))
+_NO_COLUMNS = frozen(np.empty((0, 0)))
 _TINY = 1e-260  # a scatter below this may have lost terms to underflow
 
 
@@ -73,6 +77,11 @@ class ClassMoments(NamedTuple):
         middle = (priors[:, None] * gaps).sum(axis=0)
         return self.origins[first] + (self.offsets[first] + middle), gaps - middle
 
+    def is_sound(self) -> bool:
+        """Whether no value was NaN, and no sum came near the ends of the float range."""
+        is_small = self.scatters.max() < 1e260 and np.abs(self.origins).max() < 1e120
+        return bool(is_small and 1e-20 < self.weights.sum() < 1e40)
+
     def of_classes(self, kept: Array) -> "ClassMoments":
         if kept.all():
             return self
@@ -94,15 +103,37 @@ class ClassMoments(NamedTuple):
         return ClassMoments(self.weights * heavier, *parts, scale, weight_scale)
 
 
+def _read(data: tuple[Points, Memory, Memory], row: Value, at: Value, mask: Value | None) -> Value:
+    """Part of a point. The extra columns follow its last, so they fall in the masked parts."""
+    (points, _, extra), width, row = data, data[0].values.shape[1], row.astype(I64)
+    values = Variable(point_strip(points, row)(at, PANEL_64, mask))
+    if mask is not None:
+        with when(extra.size > 0):
+            column = iota(I32, PANEL_64) + (at - width)
+            is_extra = (column >= 0) & (column < extra.shape[1])
+            values.value += extra.load(row * extra.shape[1] + at - width, PANEL_64, is_extra)
+    return values.value
+
+
+def _panels(width: Value, side: Value) -> Iterator[tuple[Value, Value | None]]:
+    whole = width - width % PANEL_64
+    yield from ((at, None) for at in loop(0, whole, PANEL_64))
+    yield from ((at, iota(I32, PANEL_64) < width - at) for at in loop(whole, side, PANEL_64))
+
+
 @traced()
 def _centre_chunk(
-    data: tuple[Points, Memory], rows: Memory, running: Memory, roots: Memory, panels: Memory
+    data: tuple[Points, Memory, Memory],
+    rows: Memory,
+    running: Memory,
+    roots: Memory,
+    panels: Memory,
 ) -> None:
     """Fill the panels with the centred rows, and then one row that joins them to those before.
 
     `running` has the class's origin, offset, squares and weight, each in a row.
     """
-    (points, weights), count, side = data, rows.size, running.shape[1]
+    (points, weights, _), count, side = data, rows.size, running.shape[1]
     total = Variable(count.astype(F64))
     with when(weights.size > 0):
         total.value = full(0, F64)
@@ -112,12 +143,12 @@ def _centre_chunk(
     before = running[3 * side]
     running[3 * side] = before + total.value
     share = total.value / (before + total.value)
-    for at, mask in strips(points.values.shape[1], PANEL_64):
-        first = point_strip(points, rows[0].astype(I64))(at, PANEL_64, mask)
+    for at, mask in _panels(points.values.shape[1], side):
+        first = _read(data, rows[0], at, mask)
         origin = where(before > 0, running.load(at, PANEL_64), first)
         start, sums = at // PANEL_64 * PANEL_ITEMS, Variable(full(0, F64, PANEL_64))
         for row in loop(0, count):
-            gap = point_strip(points, rows[row].astype(I64))(at, PANEL_64, mask) - origin
+            gap = _read(data, rows[row], at, mask) - origin
             panels.store(start + row * PANEL_64, gap)
             sums.value = muladd(gap, roots[row] * roots[row], sums.value)
         mean, offset = sums.value / total.value, running.load(side + at, PANEL_64)
@@ -138,10 +169,15 @@ _prefetch = traced()(prefetch_point)
 
 @helper
 def _next_chunk(
-    data: tuple[Points, Array], labels: Array, row: int, stop: int, waiting: Array, counts: Array
+    data: tuple[Points, Array, Array],
+    labels: Array,
+    row: int,
+    stop: int,
+    waiting: Array,
+    counts: Array,
 ) -> tuple[int, int]:
     """Queue rows by class until one has a chunk. Gives the next row, and the class or -1."""
-    points, weights = data
+    points, weights, _ = data
     while row < stop:
         if not len(weights) or weights[row] > 0:
             label = labels[row] if len(labels) else 0
@@ -156,7 +192,12 @@ def _next_chunk(
 
 @kernel
 def _accumulate(
-    job: Job, data: tuple[Points, Array], labels: Array, n_rows: int, running: Array, out: Array
+    job: Job,
+    data: tuple[Points, Array, Array],
+    labels: Array,
+    n_rows: int,
+    running: Array,
+    out: Array,
 ) -> None:
     """`running` is by part, band and class. `out` is by part and class, if it has triangles."""
     parts, n_bands, n_classes, _, side = running.shape
@@ -179,7 +220,8 @@ def _accumulate(
                 rows = waiting[label * CHUNK_ROWS : label * CHUNK_ROWS + count]
                 _centre_chunk(data, rows, running[part, band, label], roots, panels)
                 if out.shape[1]:
-                    width, own = data[0].values.shape[1], out[part, label % out.shape[1]]
+                    width = data[0].values.shape[1] + data[2].shape[1]
+                    own = out[part, label % out.shape[1]]
                     add_outer(panels, count + 1, width, band, n_bands, own)
 
 
@@ -196,11 +238,14 @@ def _joined(weights: Array, origins: Array, offsets: Array, scatters: Array) -> 
     return total, origin, offset, scatters + np.einsum("pci,pcj->cij", gaps, gaps)
 
 
-def block_moments(block: Block, n_classes: int, kind: str) -> ClassMoments:
+def block_moments(
+    block: Block, n_classes: int, kind: str, extra: Array = _NO_COLUMNS
+) -> ClassMoments:
+    """`extra` has float64 columns to put after the points' own. Unsound sums are not finite."""
     labels = _NO_LABELS if block.targets is None else frozen(np.ascontiguousarray(block.targets))
     if len(labels) and labels.view(np.uint32).max() >= n_classes:
         raise ValueError(f"class numbers must be from 0 to {n_classes - 1}")
-    n_rows, width = block.points.n_rows, block.points.n_features
+    n_rows, width = block.points.n_rows, block.points.n_features + extra.shape[1]
     side, triangles = padded(width), {"full": n_classes, "pooled": 1, "diagonal": 0}[kind]
     cost = outer_cost(n_rows, width) if triangles else n_rows * (4 + width / 3)
     # A part has results of its own, so its rows must outweigh those many times.
@@ -209,7 +254,8 @@ def block_moments(block: Block, n_classes: int, kind: str) -> ClassMoments:
     n_bands = band_count(width, cost, parts) if triangles else 1
     running = aligned_zeros((parts, n_bands, n_classes, 4, side))
     out = aligned_zeros((parts, triangles, side, side))
-    _accumulate(parts * n_bands, cost, (block.points, block.weights), labels, n_rows, running, out)
+    data = block.points, block.weights, extra
+    _accumulate(parts * n_bands, cost, data, labels, n_rows, running, out)
     origins, offsets, squares, weights = running[:, 0, :, :, :width].transpose(2, 0, 1, 3)
     with np.errstate(all="ignore"):
         if squares.sum(axis=(0, 1)).min() < _TINY and _has_tiny_values(block.points):
@@ -254,7 +300,6 @@ def class_moments(
             found = data.source.reduce(block_moments, merge_moments, n_classes, kind)
         finally:
             data.source.drop_state()
-        largest = max(found.scatters.max(), np.abs(found.origins).max() ** 0.5 * 1e200)
-        if largest < 1e260 and 1e-20 < found.weights.sum() < 1e40:
+        if found.is_sound():
             break
     return found._replace(scale=data.scale, weight_scale=data.weight_scale)

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent
 from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.labels import as_labels, class_codes
 
 
 class Estimator(BaseEstimator):
@@ -55,6 +57,8 @@ class Estimator(BaseEstimator):
         if is_dask(y) or isinstance(y, np.ma.MaskedArray):
             return y
         labels = np.asarray(y)
+        if labels.dtype.kind in "US" and labels.ndim == 1:  # a list may hide numbers among its text
+            return y
         if labels.ndim != 1:
             labels = column_or_1d(labels, warn=True)
         if labels.dtype.kind in "fc" and not (labels == np.round(labels.real)).all():
@@ -64,3 +68,51 @@ class Estimator(BaseEstimator):
         if labels.dtype.kind == "f" and np.isinf(labels).any():
             raise ValueError("y contains infinity: drop those rows")
         return labels
+
+    def _real_targets(self, y: Any, n_rows: int) -> tuple[Array, bool]:
+        """Finite float64 columns, and whether `y` was flat."""
+        self._require_target(y)
+        values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else np.asarray(y)
+        if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
+            raise ValueError(f"y must have one entry or row for each of the {n_rows} rows of X")
+        table = as_floats(values[:, None] if values.ndim == 1 else values, FLOAT64, "y")
+        finite_extent(table, "y")
+        return table, values.ndim == 1
+
+
+class Classifier(ClassifierMixin, Estimator):
+    classes_: Array
+
+    def _named(self, codes: Any) -> Any:
+        if is_dask(codes):
+            return codes.map_blocks(self.classes_.take, meta=self.classes_[:0])
+        return self.classes_.take(codes)
+
+    def _known_codes(self, y: Any, rows: Any, classes: Any) -> tuple[Array, Any]:
+        """For `partial_fit`: all the classes, and each row's number among them."""
+        known = getattr(self, "classes_", None)
+        if classes is not None:
+            given = as_labels(classes, len(classes)).names
+            if known is not None and not np.array_equal(given, known):
+                raise ValueError(f"classes={given} is not the same as on the last call, {known}")
+            known = given
+        if known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        names, codes = class_codes(self._class_targets(y), rows)
+        places = {name: place for place, name in enumerate(known.tolist())}
+        if unknown := [name for name in names.tolist() if name not in places]:
+            raise ValueError(f"y has the label {unknown[0]!r}, which is not in classes={known}")
+        order = np.array([places[name] for name in names.tolist()], np.int32)
+        return known, codes.map_blocks(order.take, dtype=np.int32) if is_dask(codes) else order[
+            codes
+        ]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are predicted right."""
+        found, true = np.asarray(self.predict(X)), np.asarray(y)
+        is_alike = found.shape == true.shape and found.dtype.kind == true.dtype.kind in "iubU"
+        if is_alike and sample_weight is None and len(true):  # scikit-learn would sort both
+            return float((found == true).mean())
+        from sklearn.metrics import accuracy_score
+
+        return float(accuracy_score(true, found, sample_weight=sample_weight))

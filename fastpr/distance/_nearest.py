@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_count
+from fastpr._core.checks import Array, as_count, extent_of, frozen
 from fastpr._core.kdtree import KDTree, build_tree
 from fastpr._core.memory import require_memory
 from fastpr._core.neighbors import Heaps, empty_heaps, finish_totals, sort_heaps
@@ -73,6 +73,57 @@ def _without_self(distances: Array, rows: Array) -> tuple[Array, Array]:
     return distances[others].reshape(len(rows), -1), rows[others].reshape(len(rows), -1)
 
 
+class Index:
+    """Rows to search. If they are checked floats and `is_kept`, searches share what they can."""
+
+    def __init__(self, X: Any, metric: Any, options: dict[str, Any], is_kept: bool = False) -> None:
+        self._rows, self._metric, self._options = X, metric, options
+        self._extent = extent_of(frozen(X)) if is_kept else None
+        self._tree: KDTree | None = None
+
+    def _tree_for(self, problem: Problem, k: int) -> KDTree | None:
+        term, (n_rows, width) = problem.term, problem.B.shape
+        is_small = width <= _ALWAYS_TREE_FEATURES and n_rows >= 4096
+        if not (
+            self._extent and is_small and isinstance(term, Squared | Absolute | Largest | Power)
+        ):
+            return useful_tree(problem, k)
+        if term.scales is not None or not np.may_share_memory(problem.B, self._rows):
+            return useful_tree(problem, k)
+        self._tree = self._tree or build_tree(problem.B, None)
+        return self._tree
+
+    def nearest(self, queries: Any, k: int, verbose: bool = False) -> tuple[Array, Array]:
+        X, metric, kwargs = self._rows, self._metric, self._options
+        k, own = as_count(k, "k"), queries is None
+        operands = Operands(
+            X if own else queries, X, ("X" if own else "queries", "X"), pooled=False
+        )
+        n_queries, n_rows = len(operands.A), len(operands.B)
+        if k + own > n_rows:
+            others = " other than the query" if own else ""
+            raise ValueError(f"k={k} is more than the {max(n_rows - own, 0)} rows of X{others}")
+        require_memory(
+            16 * n_queries * k, "the result", "Ask for fewer queries at a time, or lower k."
+        )
+        operands.is_ranked, operands.known_extent = True, self._extent
+        problem = problem_for(operands, metric, kwargs)
+        if not n_queries:
+            return np.empty((0, k), operands.precision), np.empty((0, k), np.int64)
+        with progress_bar("nearest", verbose) as progress:
+
+            def search(problem: Problem, k: int) -> Heaps:
+                return search_nearest(problem, k, self._tree_for(problem, k), progress)
+
+            distances, rows = problem.nearest(k + own, search)
+        if own:
+            distances, rows = _without_self(distances, rows)
+        with np.errstate(over="ignore"):
+            distances = distances.astype(operands.precision, copy=False)
+        problem.refuse_overflow(distances)
+        return distances, rows
+
+
 def nearest(
     X: ArrayLike,
     queries: ArrayLike | None = None,
@@ -109,26 +160,4 @@ def nearest(
     >>> nearest([[0, 0], [3, 4], [9, 9]], [[3, 0]], k=2)
     (array([[3., 4.]]), array([[0, 1]]))
     """
-    k, own = as_count(k, "k"), queries is None
-    operands = Operands(X if own else queries, X, ("X" if own else "queries", "X"), pooled=False)
-    n_queries, n_rows = len(operands.A), len(operands.B)
-    if k + own > n_rows:
-        others = " other than the query" if own else ""
-        raise ValueError(f"k={k} is more than the {max(n_rows - own, 0)} rows of X{others}")
-    require_memory(16 * n_queries * k, "the result", "Ask for fewer queries at a time, or lower k.")
-    operands.is_ranked = True
-    problem = problem_for(operands, metric, kwargs)
-    if not n_queries:
-        return np.empty((0, k), operands.precision), np.empty((0, k), np.int64)
-    with progress_bar("nearest", verbose) as progress:
-
-        def search(problem: Problem, k: int) -> Heaps:
-            return search_nearest(problem, k, useful_tree(problem, k), progress)
-
-        distances, rows = problem.nearest(k + own, search)
-    if own:
-        distances, rows = _without_self(distances, rows)
-    with np.errstate(over="ignore"):
-        distances = distances.astype(operands.precision, copy=False)
-    problem.refuse_overflow(distances)
-    return distances, rows
+    return Index(X, metric, kwargs).nearest(queries, k, verbose)

@@ -33,6 +33,7 @@ class Operands:
             )
         self.precision = result_type(self.A, self.B)
         self.is_ranked = False  # near ties matter, so no transform may round to float32
+        self.known_extent: Extent | None = None  # of B, which spares a scan
 
     def transform(self, function: Callable[[Any, str], Any], A: Any, B: Any) -> tuple[Any, Any]:
         """`function(table, name)` of each, worked out once if they are one."""
@@ -73,7 +74,10 @@ class Operands:
             A, B = self._shifted_integers()
         dtype = storage_type(A, B)
         A, B = self.transform(lambda table, name: as_floats(table, dtype, name), A, B)
-        first, second = self.transform(finite_extent, A, B)
+        if self.known_extent is None:
+            first, second = self.transform(finite_extent, A, B)
+        else:
+            first, second = finite_extent(A, self.names[0]), self.known_extent
         return A, B, first.union(second)
 
     def weighted_floats(

@@ -46,6 +46,8 @@ class Classes:
         self._rows, self._weights, names = whole_rows(X), sample_weight, column_names(X)
         self.titles = np.arange(self._rows.shape[1]) if names is None else names
         self.classes, self._codes = class_codes(y, self._rows)
+        if self.classes.dtype.kind == "f" and (self.classes != self.classes.round()).any():
+            raise ValueError("y is continuous, and a named criterion needs classes")
         is_pooled = priors is None and name not in (*DENSITY_FORMS, "entropy")
         kind = "diagonal" if name in _TRACES else "pooled" if is_pooled else "full"
         moments = class_moments(self._rows, kind, self._codes, len(self.classes), sample_weight)
@@ -58,6 +60,10 @@ class Classes:
         self.moments, self.priors = moments.of_classes(is_present), self._shares[is_present]
         self.classes = self.classes[is_present]
         self.standard = standardised(self.moments, self.priors)
+
+    def groups(self) -> list[tuple[str, float]]:
+        totals = self.moments.weights / self.moments.weight_scale
+        return [(f"class {c!r}", n) for c, n in zip(self.classes.tolist(), totals, strict=True)]
 
     def separators(self) -> Array:
         """Flags of the columns that are constant within every class, if one of them is enough to
@@ -99,10 +105,10 @@ class Classes:
         (gaps, covariances), titles = self.gaussians(columns), self.titles[columns].tolist()
         if self.name in DENSITY_FORMS:
             form = density_form(self.name, gaps, covariances, self.priors, self.s)
-            return Swept(self.name, form, titles)
+            return Swept(self.name, form, titles, self.groups())
         is_pooled = len(covariances) == 1
         within = covariances[0] if is_pooled else np.einsum("c,cij->ij", self.priors, covariances)
         spread = gaps * np.sqrt(self.priors)[:, None]
         if self.name == "determinant_ratio":
             return DeterminantRatio(within, spread)
-        return Swept(self.name, scatter_form(self.name, within, spread), titles)
+        return Swept(self.name, scatter_form(self.name, within, spread), titles, [("the classes", self._totals.sum())] * 2)

@@ -9,6 +9,7 @@ from fastpr._core.checks import Array
 
 def as_flags(chosen: Any, name: str, names: Array | None, width: int) -> Array:
     flags, known = np.zeros(width, np.bool_), [] if names is None else names.tolist()
+    chosen = list(chosen) if isinstance(chosen, set | frozenset) else chosen
     items = [] if chosen is None else np.ravel(np.array(chosen, object)).tolist()
     if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
         return np.array(items, np.bool_)

@@ -76,8 +76,9 @@ class OneByOne(Criterion):
 class Swept(Criterion):
     is_monotone = True
 
-    def __init__(self, name: str, form: Form, titles: Sequence[Any]) -> None:
-        """`titles` are the columns as the user knows them."""
+    def __init__(self, name: str, form: Form, titles: Sequence[Any], groups: Sequence[tuple[str, float]] = ()) -> None:
+        """For errors: the columns' `titles`, and the name and rows of what each matrix is of."""
+        self._groups = groups
         self.name, self.titles, self.forward = name, titles, Walker(form)
         self.width, self.n_matrices = self.forward.width, len(form.matrices)
 
@@ -96,12 +97,19 @@ class Swept(Criterion):
         columns = np.flatnonzero(subset)
         starts = subset & (np.arange(self.width) <= columns[:, None])
         count = 1 + np.isnan(self.forward.walk(starts, False)[:, 0]).argmax()
-        title = self.titles[columns[count - 1]]
+        columns = columns[:count]
+        with serial_blas():
+            flat = nullities(self.forward.form.matrices[:, columns[:, None], columns]) > 0
+        group, n_rows = next((g for g, f in zip(self._groups, flat, strict=False) if f), ("a class", math.inf))
+        titles = [self.titles[column] for column in columns]
+        cause = (
+            f"{n_rows:g} rows in {group} are too few for {count} or more columns"
+            if n_rows < 2 * count
+            else f"within {group}, some mix of the columns {titles} is constant"
+        )
         return UnboundedError(
-            f"{self.name!r} is infinite, because a covariance is singular: within a class, column "
-            f"{title!r} is constant or follows from other columns, though "
-            "not overall. A class with too few rows does this too. Pass ridge=0.01, or use fewer "
-            "columns"
+            f"{self.name!r} is infinite, because a covariance is singular: {cause}. Pass "
+            f"ridge=0.01, ask for fewer features, or exclude {titles[-1]!r}"
         )
 
     def scores(self, subsets: Array) -> Array:

@@ -79,7 +79,9 @@ class DiscriminantProjection(Projection):
     eigenvalues_ : ndarray of shape (n_components,)
         Each feature's variance between the classes, descending.
     score_ : float
-        The criterion of the features together.
+        The criterion of the features together, under the shrunk covariances.
+    shrinkage_ : ndarray
+        That of the pooled covariance, or of each class's.
     classes_, n_components_, n_features_in_, feature_names_in_
 
     Examples
@@ -150,7 +152,7 @@ class DiscriminantProjection(Projection):
             columns, units, gaps, covariances = standard
             if name in SCATTER_FORMS and len(covariances) > 1:
                 covariances = np.tensordot(priors, covariances, 1)[None]
-            covariances, count = shrunk(covariances, shrinkage)[0], self._count(*gaps.shape)
+            (covariances, amounts), count = shrunk(covariances, shrinkage), self._count(*gaps.shape)
             within = (
                 covariances if len(covariances) == 1 else np.tensordot(priors[None], covariances, 1)
             )
@@ -175,7 +177,7 @@ class DiscriminantProjection(Projection):
         )
         self.components_[:, columns] = with_positive_peaks(weights) * (moments.scale / units)
         self.eigenvalues_, self.score_ = values[::-1].clip(0), score
-        self.classes_, self.n_components_ = classes.classes, count
+        self.classes_, self.n_components_, self.shrinkage_ = classes.classes, count, amounts
         return self
 
     def __sklearn_tags__(self) -> Any:

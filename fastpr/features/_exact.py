@@ -6,6 +6,7 @@ the tree, and run in rounds of a fixed number of nodes. Bounds and subtrees chan
 between rounds, so the result does not depend on threads.
 """
 
+import contextlib
 import itertools
 import math
 from typing import NamedTuple
@@ -18,10 +19,10 @@ from fastpr._core.launch import Job
 from fastpr._core.linalg import independent_columns
 from fastpr._core.simd import Field
 from fastpr._core.threads import serial_blas
-from fastpr.features._criteria import Swept
+from fastpr.features._criteria import Swept, UnboundedError
 from fastpr.features._forms import Walker
 from fastpr.features._run import Run, first_best
-from fastpr.features._sequential import float_up, individual
+from fastpr.features._sequential import float_up, greedy_start, individual
 from fastpr.features._sweep import Form, Path, add_column, look_ahead, path_at
 
 _MOST_QUICK, _MOST_SLOW = 2e9, 1e5  # subsets in an exhaustive search with no time limit
@@ -193,11 +194,15 @@ def branch_and_bound(run: Run) -> bool:
     assert isinstance(criterion, Swept)
     # Far from the full set the bounds are weak.
     is_shallow = 6 * (run.size - run.n_forced) <= run.width - run.n_forced
-    if (is_shallow and count < 20 * _FEW) or (criterion.backward is None and count < _FEW):
-        return exhaustive(run)
-    if criterion.backward is None:
+    is_scanned = (is_shallow and count < 20 * _FEW) or (criterion.backward is None and count < _FEW)
+    if criterion.backward is None and not is_scanned:
         raise _singular(criterion)
-    float_up(start := run.aside())
+    greedy_start(start := run.aside())
+    with contextlib.suppress(UnboundedError):  # past the size
+        float_up(start)
     subset = start.best[run.size][0]
     run.record(subset, _fresh_score(run, subset))
+    if is_scanned:
+        return exhaustive(run)
+    assert criterion.backward
     return _bound(run, *criterion.backward)

@@ -119,7 +119,7 @@ class Fuzzifier(TransformerMixin, Estimator):
 
         A Dask array gives a lazy one, and a row with a masked value gives a masked row.
         """
-        rows = self._new_rows(X)
+        rows = self._new_rows(X, None, as_rows)
         # The kernel trusts the width, and users do assign ranges of their own.
         lows, highs = np.asarray(self.data_min_, float), np.asarray(self.data_max_, float)
         if not (

@@ -134,9 +134,9 @@ class PCA(Projection):
                 f"n_components={count} must be at most min(n_samples, n_features)={most}"
             )
         divisor = weight - moments.weight_scale * (self.form == "covariance")
-        if divisor <= 0:
+        if divisor <= 1e-6 * weight:
             raise ValueError(
-                "X has 1 sample or less, counting weights, and a covariance needs more"
+                "a covariance needs more than 1 sample. Weights count as rows: scale them up"
             )
         (centre, gaps), is_ranked = moments.centred(moments.shares), self.rank_by != "energy"
         with serial_blas():

@@ -76,4 +76,4 @@ class Run:
 
     def aside(self) -> "Run":
         """The same problem with a record of its own, to find a start."""
-        return Run(self.criterion, self.size, self.n_forced)
+        return Run(self.criterion, self.size, self.n_forced, deadline=self.deadline)

@@ -18,10 +18,11 @@ from fastpr.features._classes import Classes, column_names
 from fastpr.features._columns import as_flags, plan_columns
 from fastpr.features._criteria import Criterion
 from fastpr.features._exact import branch_and_bound, exhaustive
+from fastpr.features._folds import cross_validated
 from fastpr.features._run import Run
 from fastpr.features._sequential import backward, floating, forward, individual, plus_minus
 from fastpr.features._stochastic import annealing, genetic, tabu
-from fastpr.features._wrappers import CrossValidated, Function
+from fastpr.features._wrappers import Function
 
 _SEQUENTIAL = individual, forward, backward, plus_minus, floating
 SEARCHES: dict[str, Callable[..., bool | None]] = {
@@ -83,7 +84,7 @@ def _prepare(
     if y is not None and y.shape[:1] != rows.shape[:1]:
         raise ValueError(f"y must have one entry for each of the {len(rows)} rows, got {y.shape}")
     varies = ((rows != rows[:1]) & ((rows == rows) | (rows[:1] == rows[:1]))).any(axis=0)
-    make: Any = CrossValidated if is_model else Function
+    make: Any = cross_validated if is_model else Function
     return varies, np.zeros_like(varies), functools.partial(make, criterion, rows, y, **folds)
 
 

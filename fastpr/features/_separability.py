@@ -48,8 +48,8 @@ def separability(
     s : float, default 0.5
         Chernoff's exponent, on the density of the class that sorts first.
     ridge : float, optional
-        Adds this share of each column's pooled variance to the covariances' diagonals. Without it, a
-        singular covariance is an error, except that "fisher" and "wilks" are infinite if one
+        Adds this share of each column's pooled variance to the covariances' diagonals. Without it,
+        a singular covariance is an error, except that "fisher" and "wilks" are infinite if one
         column is constant within every class.
 
     Examples
@@ -105,7 +105,7 @@ def _chernoff_distances(classes: Classes, s: float) -> Array:
     if not len(columns):
         return np.zeros(len(first))
     form = density_form("chernoff", *classes.gaussians(columns), classes.priors, s)
-    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist()))[0]
+    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist(), classes.groups()))[0]
     return (totals[count:] - ((1 - s) * totals[first] + s * totals[second]) / 2).clip(0)
 
 

@@ -1,5 +1,7 @@
 """Searches that add or drop one column at a time. The floating one is Pudil's."""
 
+import time
+
 import numpy as np
 
 from fastpr._core.checks import Array, as_count
@@ -47,6 +49,17 @@ def backward(run: Run) -> None:
     plus_minus(run, 0, 1)
 
 
+def greedy_start(run: Run) -> None:
+    """Record forward selection's subset. Once time is up, its last ranking gives the rest."""
+    subset = run.forced
+    while (missing := run.size - int(subset.sum())) > 0:
+        scores = run.criterion.toggled(subset[None], ~subset[None])[0]
+        for _ in range(1 if run.goes_on(0) else missing):
+            column = first_best(scores, ~subset)
+            subset[column], scores[column] = True, -np.inf
+    run.record(subset, run.score(subset))
+
+
 def plus_minus(run: Run, plus: int = 2, minus: int = 1) -> None:
     plus, minus = as_count(plus, "plus", 0), as_count(minus, "minus", 0)
     if plus == minus:
@@ -78,7 +91,7 @@ def _best_swap(run: Run, subset: Array) -> tuple[Array, float]:
 
 def float_up(run: Run, beyond: int = _PATIENCE) -> None:
     subset = _start(run, True)
-    while not _has_arrived(run, int(subset.sum()), True, beyond):
+    while not _has_arrived(run, int(subset.sum()), True, beyond) and time.monotonic() < run.deadline:
         run.record(*_step(run, subset, True))
         subset = run.best[int(subset.sum()) + 1][0]
         while subset.sum() > _least(run):

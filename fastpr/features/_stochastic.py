@@ -10,14 +10,13 @@ import numpy as np
 
 from fastpr._core.checks import Array, as_count, as_number
 from fastpr.features._run import Run, beats, first_best
-from fastpr.features._sequential import forward, swap_scores
+from fastpr.features._sequential import greedy_start, swap_scores
 
 _USUAL_WORK = 3e5  # to score a subset. Beyond it, searches take fewer steps by default.
 
 
 def _start(run: Run) -> tuple[Array, float]:
-    forward(greedy := run.aside())
-    run.record(*greedy.best[run.size])
+    greedy_start(run)
     return run.best[run.size]
 
 
@@ -67,6 +66,8 @@ def genetic(
     mutation = as_number(mutation, "mutation", 1)
     subsets = _highest(run, run.random.random((population, run.width)))
     subsets[0] = _start(run)[0]
+    if not run.goes_on(0):
+        return
     scores = run.criterion.scores(subsets)
     for _ in _steps(run, count):
         rivals = (run.random.random((2, 2, population)) * len(subsets)).astype(np.intp)
@@ -96,6 +97,8 @@ def annealing(
     chains = _setting(run, chains, "chains", 16, 1)
     cooling = 0.02 ** (1 / count) if cooling is None else as_number(cooling, "cooling", 1)
     start, score = _start(run)
+    if not run.goes_on(0):
+        return
     if temperature is None:  # at first, a typical swap is accepted now and then
         trials = run.criterion.scores(_swapped(run, np.tile(start, (8 + 4 * chains, 1))))
         changes = np.abs(trials[np.isfinite(trials)] - score)

@@ -1,0 +1,137 @@
+"""`KNeighborsClassifier`, on the searches of `fastpr.distance`."""
+
+import contextlib
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastpr._core.checks import Array, as_choice, as_count, as_table
+from fastpr._core.estimator import Classifier
+from fastpr._core.labels import as_labels
+from fastpr._core.memory import require_memory
+from fastpr._core.threads import threads
+from fastpr.classify._votes import inverse_weights, vote
+from fastpr.distance._nearest import Index
+
+
+def _table(X: Any) -> Array:
+    return as_table(X, "X")
+
+
+class KNeighborsClassifier(Classifier):
+    """The vote of the k nearest training rows: a drop-in for scikit-learn's on dense data.
+
+    Of rows that are equally near, the lowest counts first. Of classes that tie in the vote, the one
+    with the nearest row wins, and `predict_proba` shows that in its last digit.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 5
+    weights : {"uniform", "distance"} or callable, default "uniform"
+        "distance" weighs by its inverse. A function maps the array of distances to weights.
+    metric : str or callable, default "minkowski"
+        Any of `fastpr.distance.nearest`. Scales come from the training rows.
+    p : float, default 2
+        For "minkowski".
+    metric_params : dict, optional
+    algorithm, leaf_size
+        scikit-learn's. They cannot change the result, and the search is chosen from the data.
+    n_jobs : int, optional
+        The most threads to use. By default, or if negative, all.
+
+    Attributes
+    ----------
+    classes_, n_samples_fit_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from fastpr.classify import KNeighborsClassifier
+    >>> KNeighborsClassifier(2).fit([[0], [10]], ["b", "a"]).predict([[1]])
+    array(['b'], dtype='<U1')
+    """
+
+    __module__ = "fastpr.classify"  # a pickle names only public modules
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_params(locals())
+
+    def _options(self) -> dict[str, Any]:
+        if self.metric != "minkowski" and self.p != 2:
+            raise ValueError(f"p belongs to metric='minkowski', but the metric is {self.metric!r}")
+        return ({"p": self.p} if self.metric == "minkowski" else {}) | (self.metric_params or {})
+
+    def _index_of(self, rows: Array) -> Index:
+        return Index(rows, self.metric, self._options(), rows.dtype in (np.float32, np.float64))
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Keep a copy of the rows."""
+        as_count(self.n_neighbors, "n_neighbors"), as_count(self.leaf_size, "leaf_size")
+        as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
+        if not callable(self.weights):
+            as_choice(self.weights or "uniform", "weights", ("uniform", "distance"))
+        rows = _table(X).copy(order="C")
+        classes, codes, _ = as_labels(self._class_targets(y), len(rows))
+        if not len(rows):
+            raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+        Index(rows, self.metric, self._options()).nearest(rows[:0], 1)  # checks rows and metric
+        self._note_columns(X, rows.shape[1])
+        self._rows, self._codes, self._index = rows, codes, self._index_of(rows)
+        self.classes_, self.n_samples_fit_ = classes, len(rows)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_index"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_rows" in state:
+            self._index = self._index_of(self._rows)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The nearest rows' distances and numbers. Without `X`, those of each training row."""
+        self._require_fitted()
+        k = as_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        if k + (X is None) > self.n_samples_fit_:
+            raise ValueError(f"n_neighbors={k} is too many for n_samples={self.n_samples_fit_}")
+        is_limited = self.n_jobs is not None and self.n_jobs >= 0
+        with threads(self.n_jobs) if is_limited else contextlib.nullcontext():
+            found = self._index.nearest(None if X is None else self._new_rows(X, None, _table), k)
+        return found if return_distance else found[1]
+
+    def _vote(self, X: Any, with_shares: bool) -> Array:
+        (distances, rows), weights = self.kneighbors(X), None
+        if callable(self.weights):
+            weights = np.asarray(self.weights(distances), float)
+            is_sound = weights.shape == rows.shape and (weights >= 0).all()
+            if not (is_sound and np.isfinite(totals := weights.sum(axis=1)).all() and totals.all()):
+                raise ValueError(
+                    "weights must give each row finite, non-negative weights, not all zero"
+                )
+        elif self.weights == "distance":
+            weights = inverse_weights(distances)
+        require_memory(
+            8 * len(rows) * len(self.classes_) * with_shares, "the result", "Pass fewer rows."
+        )
+        return vote(self._codes.take(rows), weights, len(self.classes_), with_shares)
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        """Each row's class. With None, each training row's by its neighbours alone."""
+        return self._named(self._vote(X, False))
+
+    def predict_proba(self, X: ArrayLike | None) -> Array:
+        """Each class's share of the vote."""
+        return self._vote(X, True)

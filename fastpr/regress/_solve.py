@@ -1,0 +1,157 @@
+"""Least squares, from moments in one pass where that loses few digits, and otherwise by QR.
+
+The QR factor is updated a run of rows at a time, so neither route holds all the terms.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastpr._core.blocks import Block
+from fastpr._core.checks import Array, as_floats, finite_extent, frozen, storage_type
+from fastpr._core.class_moments import ClassMoments, block_moments, merge_moments
+from fastpr._core.discriminants import Linear
+from fastpr._core.linalg import unit_diagonals
+from fastpr._core.memory import require_memory
+from fastpr._core.points import NO_FLOATS, Points
+from fastpr._core.threads import serial_blas
+from fastpr.regress._bases import Basis, expanded
+
+_WELL_POSED = 1e-6  # the least eigenvalue at which the normal equations keep ten digits
+_QR_ITEMS = 1 << 15
+
+
+class Fit(NamedTuple):
+    basis: Basis
+    rows: Any
+    targets: Array  # float64 columns, or class numbers that stand for columns of 0 and 1
+    n_targets: int
+    weights: Array | None
+    ridge: float
+    has_intercept: bool
+
+    def runs(self) -> Iterator[tuple[Array, Array, Array]]:
+        for span, terms in expanded(self.basis, self.rows, 2 * self.basis["size"]):
+            weights = NO_FLOATS if self.weights is None else frozen(self.weights[span])
+            yield as_floats(terms, storage_type(terms), "X"), self.targets[span], weights
+
+
+def _moments(fit: Fit) -> ClassMoments:
+    def of_run(terms: Array, targets: Array, weights: Array) -> ClassMoments:
+        if targets.ndim == 2:
+            return block_moments(Block(0, Points(terms), weights), 1, "pooled", frozen(targets))
+        return block_moments(Block(0, Points(terms), weights, targets), fit.n_targets, "pooled")
+
+    return functools.reduce(merge_moments, (of_run(*run) for run in fit.runs()))
+
+
+def _by_moments(fit: Fit) -> Linear | None:
+    """None if they are out of range, or the terms are nearly dependent."""
+    moments, size = _moments(fit), fit.basis["size"]
+    if not moments.is_sound() or 0 < np.abs(fit.targets[:99]).max() < 1e-100:
+        return None
+    (centre, gaps), scatter, total = (
+        moments.centred(moments.shares),
+        moments.scatters[0],
+        moments.weights.sum(),
+    )
+    with serial_blas():
+        if fit.targets.ndim == 2:
+            cross, levels, centre = scatter[:size, size:], centre[size:], centre[:size]
+            scatter = scatter[:size, :size]
+        else:
+            cross, levels = gaps.T * moments.weights, moments.shares
+            scatter = scatter + cross @ gaps
+        if not fit.has_intercept:
+            scatter, cross = (
+                scatter + total * np.outer(centre, centre),
+                cross + total * np.outer(centre, levels),
+            )
+            centre, levels = centre * 0, levels * 0
+        scales, unit = unit_diagonals(scatter + fit.ridge * np.eye(size))
+        np.fill_diagonal(unit, 1)  # a constant term then gets a weight of zero
+        factor, failed = scipy.linalg.lapack.dpotrf(unit)
+        if failed or scipy.linalg.lapack.dpocon(factor, 1.0)[0] < _WELL_POSED / size**0.5:
+            return None
+        slopes = scipy.linalg.lapack.dpotrs(factor, cross / scales[:, None])[0]
+    return Linear(centre, slopes.T / scales, levels)
+
+
+def _upper_factor(block: Array) -> Any:
+    return np.linalg.qr(block, mode="r")
+
+
+def _triangle(fit: Fit) -> tuple[Array, Array]:
+    """The R factor of [1, terms, targets] less an origin, and that origin."""
+    width = 1 + fit.basis["size"] + fit.n_targets
+    factor, origin, size = np.empty((0, width)), None, max(4 * width, _QR_ITEMS // width)
+    for terms, targets, weights in fit.runs():
+        if not np.isfinite(terms).all():
+            if isinstance(fit.rows, np.ndarray):
+                finite_extent(as_floats(fit.rows, storage_type(fit.rows), "X"), "X")
+            raise ValueError("the basis gave NaN or infinity: lower its degree, or check its input")
+        for top in range(0, len(terms), size):
+            own = targets[top : top + size]
+            own = own if own.ndim == 2 else own[:, None] == np.arange(fit.n_targets)
+            block = np.hstack(
+                [np.full((len(own), 1), float(fit.has_intercept)), terms[top : top + size], own]
+            )
+            roots = np.sqrt(weights[top : top + size]) if len(weights) else np.ones(len(own))
+            if origin is None and roots.any():
+                origin = block[roots.argmax()] * (np.arange(width) > 0) * fit.has_intercept
+            if origin is not None:
+                with serial_blas(), np.errstate(all="ignore"):
+                    factor = _upper_factor(
+                        np.vstack([factor, (block - origin) * roots[:, None]])
+                    )
+    assert origin is not None
+    if not np.isfinite(factor).all():
+        raise OverflowError("overflow: X or y is too large for float64: scale it down")
+    return factor, origin[1:]
+
+
+def _least_norm(terms: Array, targets: Array, ridge: float, noise: float) -> Array:
+    """The rank is judged with the columns at one length, so that their units do not decide it."""
+    size = terms.shape[1]
+    if ridge and len(terms) < size:
+        left, values, axes = np.linalg.svd(terms, full_matrices=False)
+        return axes.T * (values / (values**2 + ridge)) @ (left.T @ targets)
+    if ridge:
+        terms = np.vstack([terms, math.sqrt(ridge) * np.eye(size)])
+    scales = np.hypot.reduce(terms, axis=0, initial=0)
+    varies, slopes = np.flatnonzero(scales), np.zeros((size, targets.shape[1]))
+    if not len(varies):
+        return slopes
+    left, values, axes = np.linalg.svd(terms[:, varies] / scales[varies], full_matrices=False)
+    rank, scales = int((values > noise * values[0]).sum()), scales[varies, None]
+    coordinates = left[: len(targets), :rank].T @ targets / values[:rank, None]
+    if rank == len(varies):
+        slopes[varies] = axes.T @ coordinates / scales
+    else:  # by falling scale, the QR factors keep the small columns' digits
+        order = np.argsort(-scales[:, 0], kind="stable")
+        span, mix = np.linalg.qr((axes[:rank].T * scales)[order])
+        slopes[varies[order]] = span @ scipy.linalg.solve_triangular(mix, coordinates, trans="T")
+    return slopes
+
+
+def _by_qr(fit: Fit) -> Linear:
+    (factor, origin), size = _triangle(fit), fit.basis["size"]
+    if fit.has_intercept:
+        origin, factor = origin + factor[0, 1:] / factor[0, 0], factor[1:]
+    noise = 8 * np.finfo(float).eps * max(size, len(fit.targets) ** 0.5)
+    if fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32:
+        noise = max(noise, float(np.finfo(np.float32).eps))
+    with serial_blas():
+        slopes = _least_norm(factor[:, 1 : 1 + size], factor[:, 1 + size :], fit.ridge, noise)
+    return Linear(origin[:size], slopes.T, origin[size:])
+
+
+def least_squares(fit: Fit) -> Linear:
+    """The intercept is not penalised. Of solutions that tie, it gives the one of least norm."""
+    size, n_rows = fit.basis["size"] + fit.n_targets, len(fit.targets)
+    require_memory(48 * size * min(size, n_rows), f"a fit of {size:,} terms", "Use fewer.")
+    return (_by_moments(fit) if n_rows >= fit.basis["size"] else None) or _by_qr(fit)
