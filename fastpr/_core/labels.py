@@ -1,11 +1,17 @@
 """Labels of any type, as the numbers that kernels take."""
 
+import collections
+import itertools
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpr._core.checks import Array
 from fastpr._core.data import is_dask
+from fastpr._core.distinct import Distinct, few_distinct
+
+_LEAST_HASHED = 10_000  # fewer labels are not worth loading a kernel for
 
 
 class Labels(NamedTuple):
@@ -14,30 +20,109 @@ class Labels(NamedTuple):
     counts: Array
 
 
-def as_labels(labels: Any, n_rows: int) -> Labels:
+class _MissingLabelError(Exception):
+    """Holds the label. `as_labels` words the message."""
+
+
+def label_array(labels: Any, n_rows: int | None = None, name: str = "labels") -> Array:
+    """One label for each row, without any mask. A single column counts."""
     values = np.asarray(labels)
+    is_text = isinstance(labels, list | tuple) and values.dtype.kind in "US"
+    if is_text and any(issubclass(kind, numbers.Number) for kind in set(map(type, labels))):
+        values = np.array(labels, object)  # NumPy made strings of the numbers, and of NaN
     values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.shape != (n_rows,):
-        raise ValueError(
-            f"labels must have shape ({n_rows},), one for each row, got {values.shape}"
-        )
-    if values.dtype.kind in "iu" and n_rows and -1 <= values.min() <= values.max() < 2 * n_rows:
-        shifted = np.add(
-            values, 1, dtype=np.intp, casting="unsafe"
-        )  # counting is quicker than sorting
+    if values.ndim != 1 or n_rows not in (None, len(values)):
+        size = "n" if n_rows is None else n_rows
+        raise ValueError(f"{name} must have shape ({size},), one for each row, got {values.shape}")
+    return values
+
+
+def _is_missing(label: Any) -> bool:
+    is_itself = label == label  # pandas' NA answers NA
+    return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+
+
+def _distinct_objects(values: Array) -> Distinct:
+    """A dictionary finds the distinct ones, so that only they are sorted."""
+    seen: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    order = np.fromiter(map(seen.__getitem__, values.tolist()), np.intp, len(values))
+    for label in filter(_is_missing, seen):
+        raise _MissingLabelError(label)
+    names, places = np.unique(np.fromiter(seen, object, len(seen)), return_inverse=True)
+    codes = places.astype(np.int32).take(order)
+    return names, codes, np.bincount(codes)
+
+
+def _distinct(values: Array) -> Distinct:
+    if values.dtype == object:
+        return _distinct_objects(values)
+    size = len(values)
+    if values.dtype.kind in "iu" and size and -1 <= values.min() <= values.max() < 2 * size:
+        # Counting is quicker than sorting.
+        shifted = np.add(values, 1, dtype=np.intp, casting="unsafe")
         counts = np.bincount(shifted)
-        codes = (np.cumsum(counts > 0, dtype=np.int32) - 1).take(shifted)
-        names, counts = (np.flatnonzero(counts) - 1).astype(values.dtype), counts[counts > 0]
-    else:
-        try:
-            names, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-        except TypeError as error:
-            raise ValueError(f"labels must be of one type, with none missing: {error}") from error
-    if (names != names).any() or (
-        isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels)
-    ):
-        raise ValueError("labels has missing values: drop those rows")
+        codes: Array = (np.cumsum(counts > 0, dtype=np.int32) - 1).take(shifted)
+        return (np.flatnonzero(counts) - 1).astype(values.dtype), codes, counts[counts > 0]
+    names, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    for label in names[names != names]:
+        raise _MissingLabelError(label)
+    return names, codes, counts
+
+
+def as_labels(labels: Any, n_rows: int, name: str = "labels") -> Labels:
+    values = label_array(labels, n_rows, name)
+    is_long = n_rows >= _LEAST_HASHED and values.dtype.kind in "biufmMSUO" and values.itemsize
+    try:
+        if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
+            raise _MissingLabelError("masked")
+        names, codes, counts = (is_long and few_distinct(values, _distinct)) or _distinct(values)
+    except _MissingLabelError as error:
+        raise ValueError(f"{name} has missing values ({error}): drop those rows") from None
+    except TypeError as error:
+        raise ValueError(f"{name} must be of one type, with none missing: {error}") from error
     return Labels(names, codes.astype(np.int32, copy=False), counts)
+
+
+def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> Labels:
+    """Labels in which a rejection, which is masked or `reject_label`, has the code len(names)."""
+    values = label_array(predicted, n_rows, name)
+    accepted = np.ones(n_rows, bool)
+    if isinstance(predicted, np.ma.MaskedArray) and np.ma.is_masked(predicted):
+        accepted = ~np.ma.getmaskarray(predicted).reshape(n_rows)
+        values = values.compress(accepted)
+    if reject_label is not None:
+        if np.ndim(reject_label):
+            raise ValueError(f"reject_label must be one label, got {reject_label!r}")
+        try:
+            is_class = values == values if _is_missing(reject_label) else values != reject_label
+        except TypeError as error:
+            raise ValueError(f"{name} has missing values: mask them, or drop those rows") from error
+        accepted[accepted.copy()], values = is_class, values.compress(is_class)
+    labels = as_labels(values, len(values), name)
+    if len(values) == n_rows:
+        return labels
+    codes = np.full(n_rows, len(labels.names), np.int32)
+    codes[np.flatnonzero(accepted)] = labels.codes
+    return labels._replace(codes=codes)
+
+
+def shared_classes(known: Array, predicted: Array, name: str) -> tuple[Array, Array, Array]:
+    """The union of the known classes and those predicted, and the places of each in it."""
+    kinds = {known.dtype.kind, predicted.dtype.kind}
+    is_alike = len(kinds) == 1 or (kinds <= set("biuf") and kinds != set("iu"))
+    both = known if len(known) else predicted
+    if len(known) and len(predicted):
+        both = np.concatenate([known, predicted], dtype=None if is_alike else object)
+    names, places, _ = as_labels(both, len(both), name)
+    new = np.delete(names, places[: len(known)])
+    if predicted.dtype.kind == "f" and any(not float(label).is_integer() for label in new):
+        raise ValueError("the predictions are continuous: pass classes, and not scores")
+    return names, places[: len(known)], places[len(known) :]
+
+
+def printable(label: Any) -> str:
+    """The label's text, with escapes for control characters and others that do not print."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(label))
 
 
 def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:

@@ -1,4 +1,4 @@
-"""Pictures of clusterings and features. Each function takes and returns a matplotlib `Axes`.
+"""Pictures of clusters, features and classes. Each function takes and returns a matplotlib `Axes`.
 
 They need the `plot` extra.
 """
@@ -8,17 +8,35 @@ from typing import TYPE_CHECKING
 from fastpr._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from fastpr.plot._classes import class_histograms, class_scatter
+    from fastpr.plot._classifier import confusion, decision_regions
     from fastpr.plot._dendrogram import dendrogram
     from fastpr.plot._features import class_pairs, energy, selection
     from fastpr.plot._k_scores import k_scores
     from fastpr.plot._partition import clusters, silhouette
 
-__all__ = ["class_pairs", "clusters", "dendrogram", "energy", "k_scores", "selection", "silhouette"]
+__all__ = [
+    "class_histograms",
+    "class_pairs",
+    "class_scatter",
+    "clusters",
+    "confusion",
+    "decision_regions",
+    "dendrogram",
+    "energy",
+    "k_scores",
+    "selection",
+    "silhouette",
+]
 __getattr__, __dir__ = lazy_exports(
     __name__,
     {
+        "class_histograms": "_classes",
         "class_pairs": "_features",
+        "class_scatter": "_classes",
         "clusters": "_partition",
+        "confusion": "_classifier",
+        "decision_regions": "_classifier",
         "dendrogram": "_dendrogram",
         "energy": "_features",
         "k_scores": "_k_scores",

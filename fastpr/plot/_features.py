@@ -7,17 +7,15 @@ import numpy as np
 
 from fastpr._core.checks import Array
 from fastpr.plot._style import NEUTRAL, PLAIN_TEXT, axes_or_new
+from fastpr.plot._table import Side, draw_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.image import AxesImage
 
     from fastpr.features import PCA, ClassPairs, FeatureSelector, Selection
 
 _RING: dict[str, Any] = {"ls": "", "marker": "o", "ms": 11, "mfc": "none", "color": "C3"}
-_MOST_MARKERS, _MOST_TICKS = 100, 40
-_CELL_INCHES, _MOST_INCHES = 0.36, 12
-_LEAST_POINTS, _DIGIT_WIDTH = 4, 0.68  # the smallest legible font, and a digit's share of its size
+_MOST_MARKERS = 100
 
 
 def _as_selections(result: Any) -> list[Any]:
@@ -92,28 +90,6 @@ def selection(
     return ax
 
 
-def _short(value: float) -> str:
-    if np.isinf(value):
-        return "∞"
-    if 100 <= value < 1e5:
-        return f"{value:.0f}"
-    digits = 3 if 1 <= value < 100 else 2
-    return f"{value:.{digits}g}".replace("e+0", "e").replace("e-0", "e-")
-
-
-def _write_cells(ax: "Axes", image: "AxesImage", table: Array, shades: Array) -> None:
-    """Each value in the largest font that its cell has room for, if that is legible."""
-    box = ax.get_window_extent()
-    room = min(box.width, box.height) * 72 / ax.figure.dpi / len(table) / _DIGIT_WIDTH
-    if room / 4 < _LEAST_POINTS:
-        return
-    is_dark = image.to_rgba(shades)[..., :3] @ [0.3, 0.59, 0.11] < 0.5
-    for row, column in np.argwhere(~np.eye(len(table), dtype=bool)):
-        text, colour = _short(table[row, column]), "white" if is_dark[row, column] else "black"
-        size = min(10, room / max(4, len(text)))
-        ax.text(column, row, text, ha="center", va="center", size=size, c=colour, in_layout=False)
-
-
 def class_pairs(pairs: "ClassPairs", *, ax: "Axes | None" = None) -> "Axes":
     """Draw the separability of each pair of classes as a table, darkest where they overlap most.
 
@@ -134,27 +110,9 @@ def class_pairs(pairs: "ClassPairs", *, ax: "Axes | None" = None) -> "Axes":
     """
     if not hasattr(pairs, "table"):
         raise ValueError("pairs must be the result of fastpr.features.pairwise_separability")
-    table, names = np.asarray(pairs.table, float), [str(name) for name in pairs.classes]
-    is_new, ax = ax is None, axes_or_new(ax)
-    figure: Any = ax.figure
-    if is_new:
-        side = min(max(4.8, 1 + _CELL_INCHES * len(names)), _MOST_INCHES)
-        figure.set_size_inches(side + 1.2, side)
-    is_own = np.eye(len(names), dtype=bool)
-    finite = table[~is_own & np.isfinite(table)]
-    highest = finite.max(initial=0) or 1
-    shades = np.ma.MaskedArray(np.minimum(table, highest), is_own)
-    image = ax.imshow(shades, cmap="viridis", vmin=0, vmax=highest, interpolation="nearest")
-    figure.colorbar(image, ax=ax, fraction=0.05).set_label(pairs.criterion, **PLAIN_TEXT)
-    ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
-    shown, turn = [names[at] for at in ticks], 90 if max(map(len, names)) > 2 else 0
-    ax.set_xticks(ticks, shown, rotation=turn, **PLAIN_TEXT)
-    ax.set_yticks(ticks, shown, **PLAIN_TEXT)
-    ax.set(xlabel="second class", ylabel="first class")
-    if (engine := figure.figure.get_layout_engine()) is not None:
-        engine.execute(figure.figure)  # the cells' size depends on it
-    _write_cells(ax, image, table, shades)
-    return ax
+    table = np.ma.MaskedArray(pairs.table, np.eye(len(pairs.classes), dtype=bool), float)
+    sides = Side("first class", pairs.classes), Side("second class", pairs.classes)
+    return draw_table(ax, table, *sides, pairs.criterion, "viridis")
 
 
 def energy(pca: "PCA", *, ax: "Axes | None" = None) -> "Axes":
