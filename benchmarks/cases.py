@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from benchmarks.class_jobs import Bayes, Classify, Confusion, Regress, Wrapper
 from benchmarks.datasets import describe, load, load_labelled
 from benchmarks.feature_jobs import (
     Components,
@@ -129,4 +130,16 @@ CASES = {
     },
     "fuzzify-1Mx16": Case(Fuzzify(), (1_000_000, 16), F64, 5),
     "fuzzy-index-200kx16": Case(FuzzyIndex(), (200_000, 16), F64, 5),
+    "bayes-full": Case(Bayes("full"), (1_000_000, 32), F64, 15),
+    "bayes-pooled": Case(Bayes("pooled"), (1_000_000, 32), F64, 5),
+    "bayes-diagonal": Case(Bayes("diagonal"), (1_000_000, 32), F64, 10),
+    "bayes-wdbc": Case(Bayes("full"), "wdbc", F64),
+    "wrapper-lda": Case(Wrapper("linear discriminant"), "wdbc", F64, 100),
+    "wrapper-knn": Case(Wrapper("5-NN"), "sonar", F64, 20),
+    "knn-letter": Case(Classify("KNeighborsClassifier"), "letter", F64),
+    "prototypes-1Mx32": Case(Classify("PrototypeClassifier"), (1_000_000, 32), F64),
+    "least-squares-letter": Case(Classify("LeastSquaresClassifier"), "letter", F64),
+    "regress-1Mx32": Case(Regress(1), (1_000_000, 32), F64),
+    "regress-quadratic": Case(Regress(2), "letter", F64),
+    "confusion-1M": Case(Confusion(), (1_000_000, 1), F64),
 }

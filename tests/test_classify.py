@@ -136,7 +136,7 @@ def test_bad_rows_are_named_when_predicting(rng):
             model.predict(X)
 
 
-@pytest.mark.parametrize("weights", ["uniform", "distance", lambda d: 1 / (1 + d)])
+@pytest.mark.parametrize("weights", ["uniform", "distance", np.exp])
 @pytest.mark.parametrize(("metric", "width"), [("minkowski", 2), ("manhattan", 7), ("cosine", 7)])
 def test_neighbours_equal_scikit_learns(rng, weights, metric, width):
     X, y = oracle.classes(rng, 5100, width)

@@ -222,6 +222,18 @@ def as_priors(priors: Any, n_classes: int) -> Array:
     return values / values.sum()
 
 
+def as_loss(loss: Any, n_classes: int) -> Array:
+    table = as_floats(np.asarray(loss), FLOAT64, "loss")
+    if table.shape != (n_classes, n_classes):
+        raise ValueError(
+            f"loss must have shape ({n_classes}, {n_classes}), with a row for each true class and "
+            f"a column for each decision, got {table.shape}"
+        )
+    if not (np.isfinite(table) & (table >= 0)).all():
+        raise ValueError("loss must be finite and non-negative: add a constant to remove gains")
+    return table.copy()
+
+
 def power_of_two_below(value: float, exponent: int = 0) -> float:
     """The power of two that brings `value` just below 2**exponent. Scaling by it is exact."""
     return math.ldexp(1, min(exponent - math.frexp(value)[1], 1023))

@@ -122,7 +122,9 @@ class GaussianBayes(Classifier):
 
     def _evaluate(self, X: Any, mode: int) -> Any:
         rows = self._new_rows(X)
-        return evaluate(self._model(), rows, mode, result_type(rows))
+        return evaluate(
+            self._model(), rows, mode, result_type(rows) if mode == POSTERIORS else float
+        )
 
     def predict(self, X: ArrayLike) -> Any:
         """Each row's most probable class."""
@@ -133,7 +135,7 @@ class GaussianBayes(Classifier):
         return self._evaluate(X, POSTERIORS)
 
     def predict_log_proba(self, X: ArrayLike) -> Any:
-        """Their logarithms, which keep their digits where the posteriors underflow."""
+        """Their logarithms in float64, which keep their digits where the posteriors round."""
         return self._evaluate(X, LOG_POSTERIORS)
 
     def decision_function(self, X: ArrayLike) -> Any:

@@ -25,7 +25,8 @@ def _type_for(classes: Array, label: Any) -> np.dtype[Any]:
     kind = classes.dtype.kind
     if kind in "biu" and isinstance(label, numbers.Integral):
         low, high = min(int(classes.min()), int(label)), max(int(classes.max()), int(label))
-        for dtype in map(np.dtype, [classes.dtype, "i1", "i2", "i4", "i8"]):
+        options: list[Any] = [classes.dtype, *map(np.dtype, ("i1", "i2", "i4", "i8"))]
+        for dtype in options:
             if dtype.kind != "b" and np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
                 return dtype
         return np.dtype(object)

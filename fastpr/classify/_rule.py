@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastpr._core.checks import FLOAT64, Array, as_choice, as_floats, as_number, as_weights
+from fastpr._core.checks import Array, as_choice, as_loss, as_number, as_weights
 from fastpr._core.estimator import Estimator
 from fastpr._core.labels import as_labels
 from fastpr.classify import _thresholds as thresholds
@@ -251,7 +251,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             self.positive_index_ = classes.tolist().index(self.pos_label)
         if self._given(*_REJECTIONS):
             self.outcomes_ = outcomes_of(classes, self.reject_label)
-        self.loss_: Any = None if self.loss is None else _as_loss(self.loss, len(classes))
+        self.loss_: Any = None if self.loss is None else as_loss(self.loss, len(classes))
         if self.rule == "minimax":
             if self.loss_ is None:
                 self.loss_ = thresholds.zero_one(len(classes))
@@ -316,18 +316,6 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         if hasattr(self.estimator, "__sklearn_tags__"):
             tags.input_tags = get_tags(self.estimator).input_tags
         return tags
-
-
-def _as_loss(loss: Any, n_classes: int) -> Array:
-    table = as_floats(np.asarray(loss), FLOAT64, "loss")
-    if table.shape != (n_classes, n_classes):
-        raise ValueError(
-            f"loss must have shape ({n_classes}, {n_classes}), with a row for each true class and "
-            f"a column for each decision, got {table.shape}"
-        )
-    if not (np.isfinite(table) & (table >= 0)).all():
-        raise ValueError("loss must be finite and non-negative: add a constant to remove gains")
-    return table.copy()
 
 
 def _warn_too_coarse(effect: str, name: str) -> None:

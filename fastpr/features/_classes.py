@@ -111,4 +111,9 @@ class Classes:
         spread = gaps * np.sqrt(self.priors)[:, None]
         if self.name == "determinant_ratio":
             return DeterminantRatio(within, spread)
-        return Swept(self.name, scatter_form(self.name, within, spread), titles, [("the classes", self._totals.sum())] * 2)
+        return Swept(
+            self.name,
+            scatter_form(self.name, within, spread),
+            titles,
+            [("the classes", self._totals.sum())] * 2,
+        )

@@ -76,7 +76,9 @@ class OneByOne(Criterion):
 class Swept(Criterion):
     is_monotone = True
 
-    def __init__(self, name: str, form: Form, titles: Sequence[Any], groups: Sequence[tuple[str, float]] = ()) -> None:
+    def __init__(
+        self, name: str, form: Form, titles: Sequence[Any], groups: Sequence[tuple[str, float]] = ()
+    ) -> None:
         """For errors: the columns' `titles`, and the name and rows of what each matrix is of."""
         self._groups = groups
         self.name, self.titles, self.forward = name, titles, Walker(form)
@@ -100,8 +102,10 @@ class Swept(Criterion):
         columns = columns[:count]
         with serial_blas():
             flat = nullities(self.forward.form.matrices[:, columns[:, None], columns]) > 0
-        group, n_rows = next((g for g, f in zip(self._groups, flat, strict=False) if f), ("a class", math.inf))
-        titles = [self.titles[column] for column in columns]
+        group, n_rows = next(
+            (g for g, f in zip(self._groups, flat, strict=False) if f), ("a class", math.inf)
+        )
+        titles = [self.titles[column] for column in columns.tolist()]
         cause = (
             f"{n_rows:g} rows in {group} are too few for {count} or more columns"
             if n_rows < 2 * count

@@ -105,7 +105,9 @@ def _chernoff_distances(classes: Classes, s: float) -> Array:
     if not len(columns):
         return np.zeros(len(first))
     form = density_form("chernoff", *classes.gaussians(columns), classes.priors, s)
-    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist(), classes.groups()))[0]
+    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist(), classes.groups()))[
+        0
+    ]
     return (totals[count:] - ((1 - s) * totals[first] + s * totals[second]) / 2).clip(0)
 
 

@@ -91,7 +91,9 @@ def _best_swap(run: Run, subset: Array) -> tuple[Array, float]:
 
 def float_up(run: Run, beyond: int = _PATIENCE) -> None:
     subset = _start(run, True)
-    while not _has_arrived(run, int(subset.sum()), True, beyond) and time.monotonic() < run.deadline:
+    while (
+        not _has_arrived(run, int(subset.sum()), True, beyond) and time.monotonic() < run.deadline
+    ):
         run.record(*_step(run, subset, True))
         subset = run.best[int(subset.sum()) + 1][0]
         while subset.sum() > _least(run):

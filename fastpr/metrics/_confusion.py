@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, as_weights
+from fastpr._core.checks import Array, as_loss, as_weights
 from fastpr._core.labels import (
     Labels,
     as_decisions,
@@ -113,18 +113,6 @@ def _count_pairs(true: Labels, decided: Labels, sample_weight: Any) -> Array:
     return counts
 
 
-def _as_loss(loss: Any, n_classes: int) -> Array:
-    costs = as_floats(as_table(loss, "loss"), FLOAT64, "loss")
-    if costs.shape != (n_classes, n_classes):
-        raise ValueError(
-            f"loss must have shape ({n_classes}, {n_classes}), got {costs.shape}. If the rows lack "
-            "a class, list every class in labels"
-        )
-    if not np.isfinite(costs).all():
-        raise ValueError("loss must hold finite numbers")
-    return costs
-
-
 def _as_reject_cost(cost: Any) -> float:
     if cost is not None and not (isinstance(cost, numbers.Real) and math.isfinite(cost)):
         raise ValueError(f"reject_cost must be a finite number, got {cost!r}")
@@ -136,7 +124,7 @@ def _summarise(classes: Array, table: Array, loss: Any, reject_cost: float) -> C
     right, rejected = float(matrix.trace()), float(rejections.sum())
     wrong = float(matrix.sum(where=~np.eye(len(classes), dtype=bool)))  # a difference would cancel
     total = right + wrong + rejected
-    risk = wrong / total if loss is None else (matrix / total * _as_loss(loss, len(classes))).sum()
+    risk = wrong / total if loss is None else (matrix / total * as_loss(loss, len(classes))).sum()
     return ConfusionReport(
         classes,
         matrix,

@@ -1,4 +1,4 @@
-"""Pictures of clusters, features and classes. Each function takes and returns a matplotlib `Axes`.
+"""Pictures of data and models. Each function takes and returns a matplotlib `Axes`.
 
 They need the `plot` extra.
 """
@@ -10,6 +10,7 @@ from fastpr._core.lazy import lazy_exports
 if TYPE_CHECKING:
     from fastpr.plot._classes import class_histograms, class_scatter
     from fastpr.plot._classifier import confusion, decision_regions
+    from fastpr.plot._decisions import error_reject, risk_prior, roc
     from fastpr.plot._dendrogram import dendrogram
     from fastpr.plot._features import class_pairs, energy, selection
     from fastpr.plot._k_scores import k_scores
@@ -24,7 +25,10 @@ __all__ = [
     "decision_regions",
     "dendrogram",
     "energy",
+    "error_reject",
     "k_scores",
+    "risk_prior",
+    "roc",
     "selection",
     "silhouette",
 ]
@@ -39,7 +43,10 @@ __getattr__, __dir__ = lazy_exports(
         "decision_regions": "_classifier",
         "dendrogram": "_dendrogram",
         "energy": "_features",
+        "error_reject": "_decisions",
         "k_scores": "_k_scores",
+        "risk_prior": "_decisions",
+        "roc": "_decisions",
         "selection": "_features",
         "silhouette": "_partition",
     },

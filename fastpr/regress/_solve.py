@@ -6,7 +6,7 @@ The QR factor is updated a run of rows at a time, so neither route holds all the
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.linalg
@@ -81,10 +81,6 @@ def _by_moments(fit: Fit) -> Linear | None:
     return Linear(centre, slopes.T / scales, levels)
 
 
-def _upper_factor(block: Array) -> Any:
-    return np.linalg.qr(block, mode="r")
-
-
 def _triangle(fit: Fit) -> tuple[Array, Array]:
     """The R factor of [1, terms, targets] less an origin, and that origin."""
     width = 1 + fit.basis["size"] + fit.n_targets
@@ -105,9 +101,8 @@ def _triangle(fit: Fit) -> tuple[Array, Array]:
                 origin = block[roots.argmax()] * (np.arange(width) > 0) * fit.has_intercept
             if origin is not None:
                 with serial_blas(), np.errstate(all="ignore"):
-                    factor = _upper_factor(
-                        np.vstack([factor, (block - origin) * roots[:, None]])
-                    )
+                    stacked = np.vstack([factor, (block - origin) * roots[:, None]])
+                    factor = cast(Any, np.linalg.qr(stacked, mode="r"))
     assert origin is not None
     if not np.isfinite(factor).all():
         raise OverflowError("overflow: X or y is too large for float64: scale it down")
