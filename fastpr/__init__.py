@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from fastpr._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from fastpr import classify, cluster, distance, features, metrics, plot, regress
+    from fastpr import classify, cluster, distance, features, metrics, neural, plot, regress
     from fastpr._core.threads import threads
     from fastpr._warmup import warmup
 
@@ -17,6 +17,7 @@ __all__ = [
     "distance",
     "features",
     "metrics",
+    "neural",
     "plot",
     "regress",
     "threads",
@@ -30,6 +31,7 @@ __getattr__, __dir__ = lazy_exports(
         "distance": "distance",
         "features": "features",
         "metrics": "metrics",
+        "neural": "neural",
         "plot": "plot",
         "regress": "regress",
         "threads": "_core.threads",
