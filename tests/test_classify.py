@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastpr.classify import (
+    DecisionRule,
     GaussianBayes,
     KNeighborsClassifier,
     LeastSquaresClassifier,
@@ -99,6 +100,28 @@ def test_posteriors_do_not_depend_on_units(kind, shrinkage, n_rows, power):
         GaussianBayes(kind, shrinkage=shrinkage).fit(Z, y).predict_proba(Z) for Z in (X, moved)
     )
     assert_allclose(*found, atol=1e-6)
+
+
+def test_a_class_that_only_just_has_full_rank_keeps_its_rows(rng):
+    X, y = rng.normal(size=(2059, 30)), np.r_[[0] * 31, [1] * 28, [0, 1] * 1000]
+    X += 0.7 * y[:, None]
+    assert GaussianBayes().fit(X[:59], y[:59]).score(X[59:], y[59:]) > 0.7
+
+
+def test_the_scale_of_the_weights_changes_nothing(rng):
+    X, y = oracle.classes(rng)
+    X = np.column_stack([X, X[:, 0] + X[:, 1]])
+    assert_allclose(*(GaussianBayes().fit(X, y, w).predict_proba(X) for w in (None, 1 / 300)), atol=1e-9)
+
+
+def test_false_alarms_hold_where_the_folds_differ_from_the_whole_fit(rng):
+    rates = []
+    for _ in range(30):
+        X, y = rng.normal(size=(1075, 30)), np.r_[[0] * 33, [1] * 42, [0] * 1000]
+        X += 0.5 * y[:, None]
+        rule = DecisionRule(rule="neyman_pearson", false_alarm_rate=0.1).fit(X[:75], y[:75])
+        rates.append(rule.predict(X[75:]).mean())
+    assert 0.02 < np.mean(rates) < 0.12
 
 
 def test_shrinkage_moves_toward_the_pooled_variances(rng):

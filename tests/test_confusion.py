@@ -65,7 +65,7 @@ ROW = st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(1, 5))
 
 
 @given(st.lists(ROW, min_size=1), st.permutations("abc"), st.booleans())
-def test_against_a_count_by_hand(rows, order, is_masked):
+def test_against_a_plain_count(rows, order, is_masked):
     loss, table, cost = np.arange(9).reshape(3, 3) - 1, np.zeros((3, 4)), 0
     for true, decided, weight in rows:
         table[true, decided] += weight

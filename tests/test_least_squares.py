@@ -73,6 +73,12 @@ def test_the_polynomial_basis_spans_the_monomials(rng, intercept):
     assert_allclose(model.expand(X) @ model.weights_[0] + model.bias_, model.predict(X))
 
 
+def test_columns_that_differ_by_the_rounding_of_an_offset_are_dependent(rng):
+    start, length = 1.7e9 + rng.uniform(0, 1e5, 500), rng.uniform(0, 100, 500)
+    X, y = np.column_stack([start, length, start + length]), length + rng.normal(size=500)
+    assert_allclose(LeastSquaresRegressor().fit(X, y).coef_, [-1 / 3, 2 / 3, 1 / 3], atol=0.01)
+
+
 def test_a_high_degree_in_years_stays_exact():
     years = np.arange(1990.0, 2030)[:, None]
     y = np.polynomial.Chebyshev.basis(12, [1990, 2029])(years[:, 0])

@@ -197,9 +197,9 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def as_number(value: Any, name: str, most: float) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
-        raise ValueError(f"{name} must be a number from 0 to {most:.3g}, got {value!r}")
+def as_number(value: Any, name: str, most: float, least: float = 0) -> float:
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+        raise ValueError(f"{name} must be a number from {least:.4g} to {most:.3g}, got {value!r}")
     return float(value)
 
 
@@ -229,8 +229,8 @@ def as_loss(loss: Any, n_classes: int) -> Array:
             f"loss must have shape ({n_classes}, {n_classes}), with a row for each true class and "
             f"a column for each decision, got {table.shape}"
         )
-    if not (np.isfinite(table) & (table >= 0)).all():
-        raise ValueError("loss must be finite and non-negative: add a constant to remove gains")
+    if not np.isfinite(table).all():
+        raise ValueError("loss must hold finite numbers")
     return table.copy()
 
 

@@ -145,14 +145,16 @@ def _best(scores: Memory, count: Value) -> tuple[Value, Value, Value]:
     return best.value, place.value, probe.value
 
 
-def _normalise(scores: Memory, count: Value, best: Value, is_log: Value) -> None:
+def _normalise(scores: Memory, count: Value, best: Value, is_log: Value, out: Memory) -> None:
     lanes, total = best.lanes, Variable(best * 0)
     for at in loop(0, count * lanes, lanes):
         gap = scores.load(at, lanes) - best
         odds = exp(gap)
         total.value += odds
         scores.store(at, where(is_log, gap, odds))
-    factor, shift = where(is_log, 1, 1 / total.value), where(is_log, -log(total.value), 0)
+    is_sure = (1 / total.value).astype(out.element).equals(1)  # then its logarithm agrees
+    factor = where(is_log, 1, 1 / total.value)
+    shift = where(is_log, where(is_sure, 0, -log(total.value)), 0)
     for at in loop(0, count * lanes, lanes):
         scores.store(at, muladd(scores.load(at, lanes), factor, shift))
 
@@ -186,7 +188,7 @@ def _write_panel(
         with when(mode.equals(LABELS)):
             labels.store(first, place, iota(I64, lanes) < stop - first)
         with when(mode > LABELS):
-            _normalise(scores, count, best, mode.equals(LOG_POSTERIORS))
+            _normalise(scores, count, best, mode.equals(LOG_POSTERIORS), out)
     with when(mode.differs(LABELS)):
         unpack(scores, first, minimum(stop - first, lanes), out)
     return probe.value.sum().equals(0)

@@ -49,7 +49,7 @@ def standardised(moments: ClassMoments, priors: Array) -> Standardised:
     return Standardised(columns, units, moments.centred(priors)[1] / units, covariances)
 
 
-def shrunk(covariances: Array, shrinkage: float) -> tuple[Array, Array]:
+def shrunk(covariances: Array, shrinkage: float, is_present: Any = True) -> tuple[Array, Array]:
     """Each moved toward a sphere of its own size, by `shrinkage` or, if singular, by enough.
 
     Also gives those amounts.
@@ -61,6 +61,9 @@ def shrunk(covariances: Array, shrinkage: float) -> tuple[Array, Array]:
     if shrinkage < 1e-8:
         flat = nullities(covariances) if is_full else (variances == 0).sum(axis=1)
         amounts = np.where(flat, np.clip(flat / width, _LEAST_SHRINKAGE, _MOST_SHRINKAGE), amounts)
+        # A covariance that only just has full rank would lose every row to a shrunk one.
+        if is_full and (flat * is_present).any():
+            amounts = np.maximum(amounts, _LEAST_SHRINKAGE * (nullities(covariances, 0.01) > 0))
     if not amounts.any():
         return covariances, amounts
     sphere = (amounts * np.where(sizes > 0, sizes, 1))[:, None]
@@ -76,10 +79,11 @@ def without_redundancy(standard: Standardised, moments: ClassMoments) -> Standar
         return standard
     present = gaps[moments.weights > 0]
     kept = independent_columns(covariances.mean(axis=0), present - present[0])
-    # With few rows every column is a combination of some others, by chance.
-    if len(kept) < len(columns) and len(kept) + 1 >= moments.weights.sum() / moments.weight_scale:
+    covariances = covariances[:, kept][:, :, kept]
+    # With few rows, columns are combinations of others by chance. The rest are then still flat.
+    if nullities(covariances.sum(axis=0, keepdims=True)).any():
         return standard
-    return Standardised(columns[kept], units[kept], gaps[:, kept], covariances[:, kept][:, :, kept])
+    return Standardised(columns[kept], units[kept], gaps[:, kept], covariances)
 
 
 def gaussian_model(
@@ -96,7 +100,7 @@ def gaussian_model(
         if kind != "diagonal" and not shrinkage:
             standard = without_redundancy(standard, moments)
         columns, units, gaps, covariances = standard
-        covariances, amounts = shrunk(covariances, shrinkage)
+        covariances, amounts = shrunk(covariances, shrinkage, moments.weights > 0)
         units, means = units / moments.scale, moments.means / moments.scale
         if kind == "diagonal":
             weights[:, columns] = 1 / np.sqrt(covariances) / units

@@ -29,13 +29,13 @@ def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
     return scales, matrices / scales[..., None] / scales[..., None, :]
 
 
-def nullities(matrices: Array) -> Array:
+def nullities(matrices: Array, flat: float = FLAT) -> Array:
     """In how many directions each positive semi-definite matrix of a stack is flat."""
     units = unit_diagonals(matrices)[1]
     with contextlib.suppress(np.linalg.LinAlgError):  # far quicker than the eigenvalues
-        np.linalg.cholesky(units - FLAT * np.eye(units.shape[1]))
+        np.linalg.cholesky(units - flat * np.eye(units.shape[1]))
         return np.zeros(len(units), np.intp)
-    return (np.linalg.eigvalsh(units) <= FLAT).sum(axis=1)
+    return (np.linalg.eigvalsh(units) <= flat).sum(axis=1)
 
 
 def inverse_factors(matrices: Array) -> Array:

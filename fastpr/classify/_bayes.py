@@ -36,8 +36,8 @@ _KINDS = "full", "pooled", "diagonal"
 class GaussianBayes(Classifier):
     """The Bayes classifier for Gaussian classes, fitted in one pass.
 
-    Posteriors do not depend on the columns' units. Constant and redundant columns are left out.
-    Of classes that tie, the first is predicted. Dask input gives lazy output.
+    Posteriors do not depend on the columns' units. Constant columns are left out, and so are
+    redundant ones, unless the covariance is diagonal or you ask for shrinkage. Of classes that tie, the first is predicted. Dask input gives lazy output.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ class GaussianBayes(Classifier):
     shrinkage : float, optional
         From 0 to 1: moves each covariance toward a multiple of the pooled variances. By default
         only a singular one is moved, by the share of its directions that are flat, kept within
-        0.05 and 0.5.
+        0.05 and 0.5. Any that are nearly singular are then moved by 0.05, to keep them comparable.
 
     Attributes
     ----------
@@ -123,7 +123,7 @@ class GaussianBayes(Classifier):
     def _evaluate(self, X: Any, mode: int) -> Any:
         rows = self._new_rows(X)
         return evaluate(
-            self._model(), rows, mode, result_type(rows) if mode == POSTERIORS else float
+            self._model(), rows, mode, result_type(rows)
         )
 
     def predict(self, X: ArrayLike) -> Any:
@@ -135,7 +135,7 @@ class GaussianBayes(Classifier):
         return self._evaluate(X, POSTERIORS)
 
     def predict_log_proba(self, X: ArrayLike) -> Any:
-        """Their logarithms in float64, which keep their digits where the posteriors round."""
+        """Their logarithms, which keep their digits where the posteriors underflow."""
         return self._evaluate(X, LOG_POSTERIORS)
 
     def decision_function(self, X: ArrayLike) -> Any:

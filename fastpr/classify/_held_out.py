@@ -12,6 +12,8 @@ from fastpr._core.checks import Array, as_floats, as_table, storage_type
 from fastpr._core.labels import as_labels
 from fastpr.classify._thresholds import require_posteriors
 
+_MOST_KEPT = 10  # folds. With more, each has nearly all the rows, and scores like the whole fit.
+
 
 def posteriors(estimator: Any, X: Any) -> Array:
     name = "the result of predict_proba"
@@ -21,6 +23,28 @@ def posteriors(estimator: Any, X: Any) -> Array:
         raise ValueError(f"{name} has shape {proba.shape}, and not one column for each class")
     require_posteriors(proba)
     return proba
+
+
+def median_posteriors(models: list[Any], classes: Array, X: Any) -> Array:
+    """Each class's median over the models. It passes a threshold where most of them do."""
+    tables = []
+    for model in models:
+        table = posteriors(model, X)
+        if not np.array_equal(model.classes_, classes):
+            table, own = np.zeros((len(table), len(classes))), table
+            table[:, codes_in(classes, model.classes_, len(model.classes_))] = own
+        tables.append(table)
+    if len(tables) == 1:
+        return tables[0]
+    # For so few, exchanging whole tables is far quicker than np.median.
+    for last in range(len(tables) - 1, (len(tables) - 1) // 2 - 1, -1):
+        for at in range(last):
+            pair = tables[at], tables[at + 1]
+            tables[at], tables[at + 1] = np.minimum(*pair), np.maximum(*pair)
+    middle = tables[(len(tables) - 1) // 2] + tables[len(tables) // 2]
+    if not (totals := np.einsum("nc->n", middle)).all():  # the models are sure, and all disagree
+        middle[totals == 0] = sum(table[totals == 0] for table in tables)
+    return middle / np.einsum("nc->n", middle)[:, None]
 
 
 def codes_in(classes: Array, y: Any, n_rows: int) -> Array:
@@ -33,20 +57,18 @@ def codes_in(classes: Array, y: Any, n_rows: int) -> Array:
         raise ValueError(f"y has the label {error}, which is not a class of the fit") from None
 
 
-def _fold(estimator: Any, X: Any, y: Array, classes: Array, train: Array, test: Array) -> Array:
+def _fold(estimator: Any, X: Any, y: Array, classes: Array, train: Array, test: Array, keeps: bool) -> tuple[Any, Array]:
     seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
     if get_tags(estimator).input_tags.pairwise:
         seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
     model = clone(estimator).fit(seen, y[train])
-    proba = np.zeros((len(test), len(classes)))
-    proba[:, codes_in(classes, model.classes_, len(model.classes_))] = posteriors(model, unseen)
-    return proba
+    return model if keeps else None, median_posteriors([model], classes, unseen)
 
 
 def cross_validated(
     estimator: Any, X: Any, y: Array, classes: Array, cv: Any, groups: Any, n_jobs: int | None
-) -> tuple[Array, Array]:
-    """Held-out posteriors, and their rows' true codes.
+) -> tuple[Array, Array, list[Any]]:
+    """Held-out posteriors, their rows' true codes, and the folds' models if they can decide.
 
     `cross_val_predict` would renumber the labels, which breaks a `class_weight` that names them.
     """
@@ -58,5 +80,7 @@ def cross_validated(
     tested = np.concatenate([test for _, test in splits])
     if len(np.unique(tested)) < len(tested):
         raise ValueError("cv holds a row out twice, which overstates the evidence: use k folds")
-    folds = Parallel(n_jobs)(delayed(_fold)(estimator, X, y, classes, *split) for split in splits)
-    return np.concatenate(folds), codes[tested]
+    keeps = len(splits) <= _MOST_KEPT and not get_tags(estimator).input_tags.pairwise
+    jobs = (delayed(_fold)(estimator, X, y, classes, *split, keeps) for split in splits)
+    models, tables = zip(*Parallel(n_jobs)(jobs), strict=True)
+    return np.concatenate(tables), codes[tested], list(models) if keeps else []

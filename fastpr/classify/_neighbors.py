@@ -14,6 +14,8 @@ from fastpr._core.threads import threads
 from fastpr.classify._votes import inverse_weights, vote
 from fastpr.distance._nearest import Index
 
+_POWERS = {"manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf}
+
 
 def _table(X: Any) -> Array:
     return as_table(X, "X")
@@ -68,7 +70,7 @@ class KNeighborsClassifier(Classifier):
         self._keep_params(locals())
 
     def _options(self) -> dict[str, Any]:
-        if self.metric != "minkowski" and self.p != 2:
+        if self.metric != "minkowski" and self.p not in (2, _POWERS.get(self.metric)):
             raise ValueError(f"p belongs to metric='minkowski', but the metric is {self.metric!r}")
         return ({"p": self.p} if self.metric == "minkowski" else {}) | (self.metric_params or {})
 

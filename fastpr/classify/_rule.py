@@ -15,7 +15,7 @@ from fastpr._core.checks import Array, as_choice, as_loss, as_number, as_weights
 from fastpr._core.estimator import Estimator
 from fastpr._core.labels import as_labels
 from fastpr.classify import _thresholds as thresholds
-from fastpr.classify._held_out import codes_in, cross_validated, posteriors
+from fastpr.classify._held_out import codes_in, cross_validated, median_posteriors, posteriors
 from fastpr.classify._outcomes import outcomes_of
 
 _REJECTIONS = ("reject", "error_rate", "reject_rate")
@@ -134,7 +134,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's class. With rejection and no `reject_label`, a masked array."""
         self._require_fitted()
-        codes = self._decide(posteriors(self.estimator_, X))
+        codes = self._decide(self.predict_proba(X))
         labels = self.outcomes_.take(codes)
         if self.reject_threshold_ is None or self.reject_label is not None:
             return labels
@@ -142,14 +142,14 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         return np.ma.MaskedArray(labels, rejected, fill_value=self.outcomes_[-1])
 
     def predict_proba(self, X: Any) -> Any:
-        """The classifier's posteriors, which the rule does not change."""
+        """The posteriors that the rule decides by: the median over `deciders_`."""
         self._require_fitted()
-        return self.estimator_.predict_proba(X)
+        return median_posteriors(self.deciders_, self.classes_, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of all rows that get the right class. A rejected row does not."""
         self._require_fitted()
-        codes = self._decide(posteriors(self.estimator_, X))
+        codes = self._decide(self.predict_proba(X))
         truth = as_labels(y, len(codes))
         # As objects, labels of different types compare without being converted.
         same = self.classes_.astype(object)[:, None] == truth.names.astype(object)
@@ -225,6 +225,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             check_is_fitted(model, msg="cv='prefit' needs a fitted %(name)s: use FrozenEstimator")
         self.estimator_ = model if is_prefit else clone(model).fit(X, y, **fit_params)
         self._note_classes(np.asarray(self.estimator_.classes_))
+        self.deciders_ = [self.estimator_]
         proba: Any = None
         codes: Any = None
         if is_prefit:
@@ -232,7 +233,10 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             codes = codes_in(self.classes_, y, len(proba))
         elif has_folds:
             folds = self.cv, groups, self.n_jobs
-            proba, codes = cross_validated(model, X, np.ravel(y), self.classes_, *folds)
+            proba, codes, models = cross_validated(model, X, np.ravel(y), self.classes_, *folds)
+            # A threshold holds for the models that it was measured on. A refit can score far apart.
+            if models and (self.rule == "minimax" or self._given(*_RATES)):
+                self.deciders_ = models
         self.held_out_proba_, self.held_out_codes_ = proba, codes
 
     def _note_classes(self, classes: Array) -> None:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import FLOAT64, Array, as_floats
 from fastpr.cluster._kmeans import kmeans
 
 
 def representatives(rows: Array, count: int, weights: Array | None, random: Any) -> Array:
     """float64 K-means centres, or the distinct rows if there are no more than `count`."""
-    rows = rows.astype(np.float64) if rows.dtype == object else rows
+    rows = rows if rows.dtype.kind in "biuf" else as_floats(rows, FLOAT64, "X")
     size = 2 * count
     while len(distinct := np.unique(rows[:size], axis=0)) <= count:
         if size >= len(rows):

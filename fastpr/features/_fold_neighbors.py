@@ -78,7 +78,7 @@ def _in_strips(table: Array) -> Array:
 
 
 class FoldNeighbors:
-    def __init__(self, model: Any, train: Array, tests: Array, truth: Array) -> None:
+    def __init__(self, model: Any, train: Array, _: Array, tests: Array, truth: Array) -> None:
         """`model` is fitted, and `serves` it. `truth` has the tests' classes in its numbering."""
         self._model, self._train, self._tests, self._truth = model, train, tests, truth
         self._is_squared = _SQUARED.get(model.metric, model.p == 2)

@@ -1,5 +1,6 @@
 """Cross-validation of fastpr's own classifiers, which reuses each fold's moments or distances."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent
 from fastpr._core.class_moments import ClassMoments
-from fastpr._core.discriminants import LABELS
+from fastpr._core.discriminants import LOG_POSTERIORS
 from fastpr.features._fold_neighbors import FoldNeighbors
 from fastpr.features._posteriors import SubsetGaussians
 from fastpr.features._wrappers import CrossValidated
@@ -16,13 +17,19 @@ _MOST_MOMENTS = 1 << 26  # in all the folds
 
 
 class FoldGaussians:
-    def __init__(self, model: Any, _: Array, tests: Array, truth: Array) -> None:
+    def __init__(self, model: Any, train: Array, labels: Array, tests: Array, truth: Array) -> None:
         options = model.priors_, model.covariance, model.shrinkage or 0.0
         self._gaussians = SubsetGaussians(ClassMoments(*model._moments), *options)
+        self._model, self._train, self._labels = model, train, labels
         self._tests, self._truth = tests, truth
 
     def predict(self, columns: Array) -> Array:
-        return self._gaussians.evaluate(self._tests, columns, LABELS)
+        logs = self._gaussians.evaluate(self._tests, columns, LOG_POSTERIORS)
+        if (logs > logs.max(axis=1, keepdims=True) - 1e-7).sum() == len(logs):
+            return logs.argmax(axis=1)
+        # Rounding decides a tie, so it must be the plain route's.
+        refit = copy.copy(self._model).fit(self._train[:, columns], self._labels)
+        return refit.classes_.searchsorted(refit.predict(self._tests[:, columns]))
 
     def hits(self, members: Array, others: Array) -> Array:
         """The tests that are right with each of `others` toggled, or -1 if that is unsure."""
@@ -52,7 +59,7 @@ class Refitless(CrossValidated):
             labels = self.y[test].ravel()
             truth = model.classes_.searchsorted(labels).clip(0, len(model.classes_) - 1)
             truth[model.classes_[truth] != labels] = -1
-            self._fits.append((kind(model, rows[train], rows[test], truth), truth))
+            self._fits.append((kind(model, rows[train], self.y[train], rows[test], truth), truth))
 
     def _accuracy(self, fold: int, columns: Array) -> float:
         (fit, truth), places = self._fits[fold], self._order.searchsorted(self.columns[columns])

@@ -139,6 +139,7 @@ def decision_regions(
     medians = [np.median(finite_columns(table, shown, [at], names)) for at in range(width)]
     base, limits = np.array(medians, result_type(table)), _limits(rows)
     predicted = _predict_plane(model, X, base, pair, _cell_centres(limits, resolution))
+    reject_label = getattr(model, "reject_label", None) if reject_label is None else reject_label
     decided = as_decisions(predicted, len(predicted), reject_label, "the predictions")
     known = np.asarray(getattr(model, "classes_", [])) if true is None else true.names
     classes, own, places = shared_classes(known, decided.names, "y and the predictions")

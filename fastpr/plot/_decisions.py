@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 def _evidence(rule: "DecisionRule", X: Any, y: Any) -> tuple[Array, Array]:
     """Posteriors and true codes, for the given rows or else the rule's held-out ones."""
     from fastpr.classify import DecisionRule
-    from fastpr.classify._held_out import codes_in, posteriors
+    from fastpr.classify._held_out import codes_in
 
     if not isinstance(rule, DecisionRule):
-        raise TypeError(f"rule must be a fitted DecisionRule, got {type(rule).__name__}")
+        raise TypeError(f"rule must be a fitted DecisionRule, got {type(rule).__name__}: a pipeline goes inside it")
     rule._require_fitted()
     if (X is None) != (y is None):
         raise ValueError("give both X and y, or neither")
     if X is not None:
-        proba = posteriors(rule.estimator_, X)
+        proba = rule.predict_proba(X)
         return proba, codes_in(rule.classes_, y, len(proba))
     if rule.held_out_proba_ is None:
         raise ValueError("this rule held no rows out: give X and y, or fit it with cv=5")

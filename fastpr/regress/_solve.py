@@ -109,8 +109,11 @@ def _triangle(fit: Fit) -> tuple[Array, Array]:
     return factor, origin[1:]
 
 
-def _least_norm(terms: Array, targets: Array, ridge: float, noise: float) -> Array:
-    """The rank is judged with the columns at one length, so that their units do not decide it."""
+def _least_norm(terms: Array, targets: Array, ridge: float, noise: float, grain: Array) -> Array:
+    """The rank is judged with the columns at one length, so that their units do not decide it.
+
+    `noise` is the solve's relative rounding, and `grain` the length of each column's own.
+    """
     size = terms.shape[1]
     if ridge and len(terms) < size:
         left, values, axes = np.linalg.svd(terms, full_matrices=False)
@@ -122,13 +125,14 @@ def _least_norm(terms: Array, targets: Array, ridge: float, noise: float) -> Arr
     if not len(varies):
         return slopes
     left, values, axes = np.linalg.svd(terms[:, varies] / scales[varies], full_matrices=False)
-    rank, scales = int((values > noise * values[0]).sum()), scales[varies, None]
-    coordinates = left[: len(targets), :rank].T @ targets / values[:rank, None]
+    is_real = values > np.maximum(noise * values[0], np.abs(axes) @ (grain[varies] / scales[varies]))
+    left, values, axes = left[: len(targets), is_real], values[is_real], axes[is_real]
+    rank, scales, coordinates = len(values), scales[varies, None], left.T @ targets / values[:, None]
     if rank == len(varies):
         slopes[varies] = axes.T @ coordinates / scales
-    else:  # by falling scale, the QR factors keep the small columns' digits
+    elif rank:  # by falling scale, the QR factors keep the small columns' digits
         order = np.argsort(-scales[:, 0], kind="stable")
-        span, mix = np.linalg.qr((axes[:rank].T * scales)[order])
+        span, mix = np.linalg.qr((axes.T * scales)[order])
         slopes[varies[order]] = span @ scipy.linalg.solve_triangular(mix, coordinates, trans="T")
     return slopes
 
@@ -138,10 +142,12 @@ def _by_qr(fit: Fit) -> Linear:
     if fit.has_intercept:
         origin, factor = origin + factor[0, 1:] / factor[0, 0], factor[1:]
     noise = 8 * np.finfo(float).eps * max(size, len(fit.targets) ** 0.5)
-    if fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32:
-        noise = max(noise, float(np.finfo(np.float32).eps))
+    is_narrow = fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32
+    terms, total = factor[:, 1 : 1 + size], len(fit.targets) if fit.weights is None else fit.weights.sum()
+    lengths = np.hypot(np.hypot.reduce(terms, axis=0, initial=0), origin[:size] * math.sqrt(total))
+    grain = lengths * float(np.finfo(np.float32 if is_narrow else np.float64).eps) / 2
     with serial_blas():
-        slopes = _least_norm(factor[:, 1 : 1 + size], factor[:, 1 + size :], fit.ridge, noise)
+        slopes = _least_norm(terms, factor[:, 1 + size :], fit.ridge, noise, grain)
     return Linear(origin[:size], slopes.T, origin[size:])
 
 

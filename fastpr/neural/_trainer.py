@@ -1,0 +1,104 @@
+"""A network with its examples and working memory: what every solver drives."""
+
+import contextlib
+import math
+
+import numpy as np
+
+from fastpr._core.checks import Array
+from fastpr._core.pool import SERIAL, pool
+from fastpr.neural._activations import Examples
+from fastpr.neural._layout import PRELU, Layout, Net, zeros
+from fastpr.neural._steps import LOSS, MEASURE, PENALTY, POSITION, SQUARE, Plan, Room, train
+
+# In nanoseconds of one core.
+_PART_COST, _CALL_COST = 12e3, 100e6
+_LEAST_PART_ROWS, _MOST_PARTS, _PARTS_BYTES = 48, 16, 1 << 27
+_BLOCK_ITEMS = 1 << 11
+_NO_HISTORY = np.empty((0, 3))
+
+
+def _blocks(layout: Layout) -> Array:
+    found = []
+    for at, layer in enumerate(layout.layers):
+        size = layout.unit * max(
+            1, max(_BLOCK_ITEMS, layout.size // 64) // (layout.unit * layer.stride)
+        )
+        tops = range(0, layer.n_inputs + 1, size)
+        found += [(at, top, min(top + size, layer.n_inputs + 1)) for top in tops]
+        if layer.kind == PRELU:
+            row = (layer.slopes - layer.weights) // layer.stride
+            found.append((at, row, row + 1))
+    return np.array(found, np.int64)
+
+
+class Trainer:
+    def __init__(
+        self,
+        layout: Layout,
+        weights: Array,
+        examples: Examples,
+        batch_rows: int,
+        alpha: float,
+        scale: float,
+    ) -> None:
+        """It minimises `scale` times (the rows' losses + alpha |W|^2 / 2) over their weight."""
+        self.layout, self.weights, self.examples = layout, weights, examples
+        self.net = Net(layout.table, weights, zeros((layout.n_transposed,), layout.dtype))
+        self._row_cost, self.state = 3 * layout.row_cost + 15, np.zeros(8)
+        most = min(batch_rows / _LEAST_PART_ROWS, batch_rows * self._row_cost / _PART_COST)
+        parts = 1 << max(
+            0, int(min(most, _MOST_PARTS, _PARTS_BYTES / weights.nbytes)).bit_length() - 1
+        )
+        blocks = _blocks(layout)
+        self.room = Room(
+            zeros((parts, layout.work_size), layout.dtype),
+            zeros((parts, layout.size), layout.dtype),
+            zeros((parts, 8), float),
+            blocks,
+            zeros((len(blocks), 8), float),
+            zeros((4, layout.size), layout.dtype),
+        )
+        slice_rows = max(parts * _LEAST_PART_ROWS, int(_CALL_COST / self._row_cost))
+        self.plan = Plan(MEASURE, batch_rows, slice_rows, alpha, scale)
+
+    def advance(
+        self,
+        plan: Plan,
+        last_epoch: int = 0,
+        history: Array = _NO_HISTORY,
+        examples: Examples | None = None,
+    ) -> None:
+        """To the end of an epoch or, when descending, of as many as fit in one call."""
+        cost = min(plan.batch_rows, plan.slice_rows) * self._row_cost + self.layout.size + 300
+        work, parts = (max(1, int(_CALL_COST / cost)), last_epoch, history), len(self.room.work)
+        while True:
+            with pool.team(parts) if parts > 1 else contextlib.nullcontext(SERIAL) as team:
+                train(
+                    1,
+                    0,
+                    team,
+                    self.net,
+                    examples or self.examples,
+                    self.room,
+                    plan,
+                    self.state,
+                    work,
+                )
+            if not self.state[POSITION]:
+                return
+
+    def means(self, n_rows: int) -> tuple[float, float, float]:
+        """The last epoch's loss, its penalty, and its gradients' root mean square length."""
+        state = self.state.tolist()
+        return state[LOSS] / n_rows, state[PENALTY] / n_rows, math.sqrt(state[SQUARE] / n_rows)
+
+    def measure(self, order: Array | None = None) -> tuple[float, float, float]:
+        """`means` of one batch of all the examples, or of some. `gradient` gets the gradient."""
+        examples = self.examples if order is None else self.examples._replace(order=order)
+        self.advance(self.plan._replace(batch_rows=len(examples.order)), examples=examples)
+        return self.means(len(examples.order))
+
+    @property
+    def gradient(self) -> Array:
+        return self.room.vectors[0]
