@@ -1,0 +1,116 @@
+"""Output weights that learn as rows arrive: by LMS, or by recursive least squares.
+
+Each takes the state that the last call gave, or an empty one, and does not change it.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.linalg
+
+from fastpr._core.checks import Array, frozen
+from fastpr._core.discriminants import Linear
+from fastpr._core.jit import paced
+from fastpr._core.memory import require_memory
+from fastpr._core.progress import Progress
+from fastpr._core.threads import serial_blas
+from fastpr.neural._corrections import Lesson, as_units, groups_of, lms_epochs, pass_cost
+from fastpr.regress._bases import expanded
+from fastpr.regress._solve import Fit
+
+State: TypeAlias = dict[str, Any]
+_DIVERGED = 100  # an error this many times the largest target
+_SAFE_RATE = 0.25  # of the rate that would cancel the longest row's error in one step
+_BLOCK_ITEMS = 1 << 16
+
+
+class Schedule(NamedTuple):
+    rate: float | None
+    epochs: int
+    seed: int
+
+
+def _require_finite(values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise OverflowError("overflow: y is too large, or X has a row too many widths away")
+
+
+def _lms_lesson(fit: Fit, state: State, schedule: Schedule, shares: Array) -> Lesson:
+    shape = len(fit.rows), fit.basis["size"]
+    require_memory(8 * shape[0] * shape[1], "LMS", "Give the rows to partial_fit in batches.")
+    terms = np.empty(shape)
+    for span, run in expanded(fit.basis, fit.rows):
+        terms[span] = run
+    lengths = (np.einsum("ij,ij->i", terms, terms) + fit.has_intercept) * shares
+    _require_finite(lengths)
+    # An automatic rate only ever falls, so that it is safe for every row so far.
+    safe = min(state.get("rate", np.inf), _SAFE_RATE / (float(lengths.max()) or 1))
+    rate, is_real = schedule.rate or safe, fit.targets.ndim == 2
+    targets = frozen(fit.targets if is_real else fit.targets[:, None])
+    return Lesson(frozen(terms), targets, -is_real, rate, rate * fit.has_intercept, schedule.seed)
+
+
+def lms(fit: Fit, state: State, schedule: Schedule, progress: Progress) -> tuple[Linear, State]:
+    """The ridge is a decay of the weights, spread over the rows of each epoch."""
+    size, shares = fit.basis["size"], np.ones(len(fit.rows)) if fit.weights is None else fit.weights
+    lesson = _lms_lesson(fit, state, schedule, shares)
+    units = as_units(*state.get("weights", (np.zeros((fit.n_targets, size)), 0)))
+    largest = float(np.abs(fit.targets).max()) if fit.targets.ndim == 2 else 1.0
+    largest, worst = max(largest, state.get("largest", 0.0)), np.zeros(len(units))
+    (tasks, group), cost, losses = groups_of(units), pass_cost(lesson.rows, units), []
+    rule = frozen(shares), 1 / (1 + lesson.rate * fit.ridge / np.count_nonzero(shares)), group
+    for first, stop in paced(schedule.epochs, min(1000, 5e7 / cost)):
+        squares = np.empty((stop - first, len(units)))
+        lms_epochs(tasks, cost * len(squares), lesson, rule, units, first, squares, worst)
+        if not (worst.max() <= _DIVERGED * largest and np.isfinite(units).all()):
+            raise ValueError(
+                f"LMS diverged at eta0={lesson.rate:.3g}: lower eta0, leave it as None for a "
+                "stable rate, or use solver='rls'"
+            )
+        losses.append(squares.mean(axis=1) / shares.sum())
+        if progress:
+            progress(stop / schedule.epochs)
+    weights = units[:, :size].copy(), units[:, -1].copy()
+    found = {"weights": weights, "rate": lesson.rate, "largest": largest}
+    return Linear(np.zeros(size), *weights), found | {"losses": np.concatenate(losses)}
+
+
+def _solved(factor: Array, size: int) -> Linear:
+    means = factor[0, 1:] / (factor[0, 0] or 1)  # all zero without an intercept
+    square, sides = factor[1 : 1 + size, 1 : 1 + size], factor[1 : 1 + size, 1 + size :]
+    pivots, noise = np.abs(square.diagonal()), 8 * size * np.finfo(float).eps
+    if pivots.min() > noise * np.abs(factor[:, 1 : 1 + size]).max():
+        slopes = scipy.linalg.solve_triangular(square, sides, check_finite=False)
+    else:  # there is no ridge, or it has been forgotten
+        slopes = np.linalg.lstsq(square, sides, rcond=noise)[0]
+    return Linear(means[:size], slopes.T, means[size:])
+
+
+def rls(fit: Fit, state: State, forgetting: float, progress: Progress) -> tuple[Linear, State]:
+    """In square-root form: rows update R, the triangular factor of [1, terms, targets].
+
+    The textbook's P is the inverse of R'R. Updating P itself loses twice the digits, overflows
+    when it forgets, and cannot leave the intercept unpenalised.
+    """
+    size, n_rows = fit.basis["size"], len(fit.rows)
+    width = 1 + size + fit.n_targets
+    require_memory(32 * width**2, f"a fit of {size:,} centres", "Use fewer.")
+    prior = np.repeat([0, fit.ridge**0.5, 0], [1, size, fit.n_targets])
+    factor = np.array(state["factor"] if state else np.diag(prior), order="F")
+    height = max(256, _BLOCK_ITEMS // width)
+    with serial_blas():
+        for span, terms in expanded(fit.basis, fit.rows):
+            targets = fit.targets[span]
+            targets = targets if targets.ndim == 2 else targets[:, None] == np.arange(fit.n_targets)
+            table = np.hstack([np.full((len(terms), 1), fit.has_intercept), terms, targets])
+            if fit.weights is not None:
+                table *= np.sqrt(fit.weights[span, None])
+            for block in np.split(table, range(height, len(table), height)):
+                if forgetting < 1:
+                    block *= forgetting ** (np.arange(len(block))[::-1, None] / 2)
+                    factor *= forgetting ** (len(block) / 2)
+                factor = scipy.linalg.lapack.dtpqrt(0, min(width, 8), factor, block, 1)[0]
+            if progress:
+                progress(min(1, span.stop / n_rows))
+        _require_finite(factor)
+        return _solved(factor, size), {"factor": factor}
