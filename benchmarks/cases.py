@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 from benchmarks.class_jobs import Bayes, Classify, Confusion, Regress, Wrapper
+from benchmarks.memory_jobs import Memory, Salesman
+from benchmarks.unit_jobs import Perceptrons, RadialNetwork
+from benchmarks.network_jobs import Adam, Descent, Marquardt
 from benchmarks.datasets import describe, load, load_labelled
 from benchmarks.feature_jobs import (
     Components,
@@ -142,4 +145,19 @@ CASES = {
     "regress-1Mx32": Case(Regress(1), (1_000_000, 32), F64),
     "regress-quadratic": Case(Regress(2), "letter", F64),
     "confusion-1M": Case(Confusion(), (1_000_000, 1), F64),
+    "mlp-letter": Case(Adam((64,), 32, 10), "letter", F32, 15),
+    "mlp-satimage": Case(Adam((100, 50), 200, 50), "satimage", F32, 5),
+    "mlp-fashion": Case(Adam((256,), 128, 3), "fashion", F32),
+    "mlp-wdbc": Case(Adam((100,), 200, 100), "wdbc", F64),
+    "mlp-gdx": Case(Descent(5, 300), (15, 2), F64, 5),
+    "mlp-lm": Case(Marquardt(10), (2000, 4), F64, 5),
+    "mlp-lm-small": Case(Marquardt(5), (200, 2), F64, 5),
+    "perceptron-2": Case(Perceptrons(20, is_binary=True), "letter", F64),
+    "perceptron-26": Case(Perceptrons(20), "letter", F64),
+    "rbf-letter": Case(RadialNetwork(200), "letter", F64),
+    "hopfield-hebb": Case(Memory("hebb", "sync"), (200, 4096), F32, 10),
+    "hopfield-async": Case(Memory("hebb", "async"), (100, 2048), F32, 5),
+    "hopfield-projection": Case(Memory("projection", "sync"), (200, 1024), F32, 5),
+    "hopfield-storkey": Case(Memory("storkey", "sync"), (150, 1024), F32, 5),
+    "hopfield-continuous": Case(Salesman(), (10, 2), F64, 5),
 }

@@ -111,7 +111,9 @@ def test_a_class_that_only_just_has_full_rank_keeps_its_rows(rng):
 def test_the_scale_of_the_weights_changes_nothing(rng):
     X, y = oracle.classes(rng)
     X = np.column_stack([X, X[:, 0] + X[:, 1]])
-    assert_allclose(*(GaussianBayes().fit(X, y, w).predict_proba(X) for w in (None, 1 / 300)), atol=1e-9)
+    assert_allclose(
+        *(GaussianBayes().fit(X, y, w).predict_proba(X) for w in (None, 1 / 300)), atol=1e-9
+    )
 
 
 def test_false_alarms_hold_where_the_folds_differ_from_the_whole_fit(rng):

@@ -16,13 +16,19 @@ KERNEL_TESTS = [
     "tests/test_moments.py",
     "tests/test_select.py",
     "tests/test_fuzzy.py",
+    "tests/test_least_squares.py",
+    "tests/test_classify.py",
+    "tests/test_hopfield.py",
+    "tests/test_perceptron.py",
+    "tests/test_mlp.py",
 ]
 # One metric for each kind of term, and no test that repeats another with more data.
 QUICK = (
     "core or ((oracle or every_route) and not scipy and (euclidean or minkowski-options4))"
     " or tile_edges or lowest or lloyd or strategy or seeding or masking or any_shape"
     " or any_tied or few_pairs or silhouette_equals or step_by_step or uint8"
-    " or every_shape or equals_exhaustive or toggles"
+    " or every_shape or equals_exhaustive or toggles or do_not_wrap or associator or oracles_steps or marquardt"
+    " or (fast_wrappers and floating and tied) or (finite_differences and softmax) or fruit"
 )
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
 PLAIN = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}

@@ -37,7 +37,8 @@ class GaussianBayes(Classifier):
     """The Bayes classifier for Gaussian classes, fitted in one pass.
 
     Posteriors do not depend on the columns' units. Constant columns are left out, and so are
-    redundant ones, unless the covariance is diagonal or you ask for shrinkage. Of classes that tie, the first is predicted. Dask input gives lazy output.
+    redundant ones, unless the covariance is diagonal or you ask for shrinkage. Of classes that
+    tie, the first is predicted. Dask input gives lazy output.
 
     Parameters
     ----------
@@ -122,9 +123,7 @@ class GaussianBayes(Classifier):
 
     def _evaluate(self, X: Any, mode: int) -> Any:
         rows = self._new_rows(X)
-        return evaluate(
-            self._model(), rows, mode, result_type(rows)
-        )
+        return evaluate(self._model(), rows, mode, result_type(rows))
 
     def predict(self, X: ArrayLike) -> Any:
         """Each row's most probable class."""

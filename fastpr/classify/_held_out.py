@@ -57,7 +57,9 @@ def codes_in(classes: Array, y: Any, n_rows: int) -> Array:
         raise ValueError(f"y has the label {error}, which is not a class of the fit") from None
 
 
-def _fold(estimator: Any, X: Any, y: Array, classes: Array, train: Array, test: Array, keeps: bool) -> tuple[Any, Array]:
+def _fold(
+    estimator: Any, X: Any, y: Array, classes: Array, train: Array, test: Array, keeps: bool
+) -> tuple[Any, Array]:
     seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
     if get_tags(estimator).input_tags.pairwise:
         seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))

@@ -68,6 +68,8 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     ----------
     estimator_ : classifier
         Fitted on all the rows, unless it came fitted.
+    deciders_ : list of classifiers
+        That one or, where folds set a threshold, the folds' own.
     classes_ : ndarray
     loss_, reject_threshold_, odds_threshold_, class_weight_, prior_
         None where the rule has none. A row is rejected if its risk is above `reject_threshold_`,

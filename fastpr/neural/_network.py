@@ -36,7 +36,9 @@ from fastpr.neural._solvers import SOLVERS, Course
 from fastpr.neural._trainer import Trainer
 
 _Method = TypeVar("_Method")
-is_stochastic: Callable[[_Method], _Method] = available_if(lambda model: model.solver in ("adam", "sgd"))
+is_stochastic: Callable[[_Method], _Method] = available_if(
+    lambda model: model.solver in ("adam", "sgd")
+)
 
 
 def _checked_rows(table: Array, dtype: Any) -> Array:

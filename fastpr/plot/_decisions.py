@@ -20,7 +20,9 @@ def _evidence(rule: "DecisionRule", X: Any, y: Any) -> tuple[Array, Array]:
     from fastpr.classify._held_out import codes_in
 
     if not isinstance(rule, DecisionRule):
-        raise TypeError(f"rule must be a fitted DecisionRule, got {type(rule).__name__}: a pipeline goes inside it")
+        raise TypeError(
+            f"rule must be a fitted DecisionRule, with any pipeline inside it, got {rule!r}"
+        )
     rule._require_fitted()
     if (X is None) != (y is None):
         raise ValueError("give both X and y, or neither")

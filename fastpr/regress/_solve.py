@@ -125,9 +125,15 @@ def _least_norm(terms: Array, targets: Array, ridge: float, noise: float, grain:
     if not len(varies):
         return slopes
     left, values, axes = np.linalg.svd(terms[:, varies] / scales[varies], full_matrices=False)
-    is_real = values > np.maximum(noise * values[0], np.abs(axes) @ (grain[varies] / scales[varies]))
+    is_real = values > np.maximum(
+        noise * values[0], np.abs(axes) @ (grain[varies] / scales[varies])
+    )
     left, values, axes = left[: len(targets), is_real], values[is_real], axes[is_real]
-    rank, scales, coordinates = len(values), scales[varies, None], left.T @ targets / values[:, None]
+    rank, scales, coordinates = (
+        len(values),
+        scales[varies, None],
+        left.T @ targets / values[:, None],
+    )
     if rank == len(varies):
         slopes[varies] = axes.T @ coordinates / scales
     elif rank:  # by falling scale, the QR factors keep the small columns' digits
@@ -143,7 +149,10 @@ def _by_qr(fit: Fit) -> Linear:
         origin, factor = origin + factor[0, 1:] / factor[0, 0], factor[1:]
     noise = 8 * np.finfo(float).eps * max(size, len(fit.targets) ** 0.5)
     is_narrow = fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32
-    terms, total = factor[:, 1 : 1 + size], len(fit.targets) if fit.weights is None else fit.weights.sum()
+    terms, total = (
+        factor[:, 1 : 1 + size],
+        len(fit.targets) if fit.weights is None else fit.weights.sum(),
+    )
     lengths = np.hypot(np.hypot.reduce(terms, axis=0, initial=0), origin[:size] * math.sqrt(total))
     grain = lengths * float(np.finfo(np.float32 if is_narrow else np.float64).eps) / 2
     with serial_blas():
