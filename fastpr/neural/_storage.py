@@ -1,0 +1,156 @@
+"""The storage rules, which turn packed patterns or given weights into a `Net`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, finite_extent, storage_type
+from fastpr._core.jit import kernel
+from fastpr._core.launch import Job
+from fastpr._core.memory import require_memory
+from fastpr._core.terms import Product
+from fastpr._core.threads import serial_blas
+from fastpr._core.tile import pair_total
+from fastpr.neural._spins import unpack
+from fastpr.neural._sweep import Net
+
+_EPSILON = float(np.finfo(np.float64).eps)
+_GRAM_CONDITION = 100  # up to this, the Gram matrix's eigenvectors serve for the far slower SVD
+_STORKEY_BLOCK = 64
+_LARGEST = 1e250  # leaves room for sums over all pairs of units
+
+
+def _require_floats(count: int, what: str) -> None:
+    require_memory(8 * count, what, "Use fewer units or patterns.")
+
+
+def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
+    """outputs' inputs / n_in. The diagonal is left out if they are the same array."""
+    count = len(inputs)
+    if n_in < 2**15 and count * n_in < 2**31:
+        pairs = np.zeros((n_out, count + count % 2), np.int16)
+        pairs[:, :count] = unpack(outputs, n_out, np.float32).astype(np.int16).T
+        table: Array = pairs.view(np.int32)
+    else:
+        _require_floats(2 * count * n_out, "storing the patterns")
+        table = unpack(outputs, n_out).T.copy()
+    diagonal = np.full(n_out, float(count if inputs is outputs else 0))
+    return Net(inputs[:, 0].copy(), table, table, diagonal, np.zeros(n_out), float(n_in))
+
+
+def _left_singular(X: Array) -> tuple[Array, Array]:
+    """The singular values that are not zero, and their vectors as columns."""
+    if len(X) <= X.shape[1]:
+        squares, vectors = np.linalg.eigh(X @ X.T)
+        if squares[0] * _GRAM_CONDITION**2 > squares[-1]:
+            return np.sqrt(squares), vectors
+    vectors, values, _ = np.linalg.svd(X, full_matrices=False)
+    kept = values > 4 * max(X.shape) * _EPSILON * values[0]
+    return values[kept], vectors[:, kept]
+
+
+def projection(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
+    """outputs' pinv(inputs'). The diagonal is left out if they are the same array."""
+    count, is_auto = len(inputs), inputs is outputs
+    _require_floats(4 * count * (n_in + n_out), "the projection rule")
+    X = unpack(inputs, n_in)
+    columns = (X if is_auto else unpack(outputs, n_out)).T.copy()
+    with serial_blas():
+        values, vectors = _left_singular(X)
+        table = (columns @ (vectors / values**2)) @ vectors.T
+    diagonal = np.einsum("ij,ij->i", table, columns) if is_auto else np.zeros(n_out)
+    # The rounding of the table's products, and that of the factorisation.
+    reach = values.max() * np.sqrt(np.einsum("ij,ij->i", table, table))
+    reach += math.sqrt(count) / values.min()
+    floor = 8 * _EPSILON * (count + _GRAM_CONDITION) * math.sqrt(n_in) * reach
+    return Net(inputs[:, 0].copy(), columns, table, diagonal, floor, 1.0)
+
+
+@kernel
+def _storkey_partners(job: Job, term: Product, X: Array, G: Array, diagonal: Array) -> None:
+    """Turn the patterns' fields under the old weights, in `G`, into their partners g.
+
+    A pattern x with field h makes W into growth (W + x g' + g x'), less its diagonal, where growth
+    is 1 + 2 / n and g is (x / 2 - h) / (n growth). Here g is divided by the growth so far too.
+    """
+    count, n = X.shape
+    for _ in job:
+        factor = 1.0
+        for new in range(count):
+            x, g = X[new], G[new]
+            for old in range(new):
+                old_x, old_g = X[old], G[old]
+                along_x, along_g = (
+                    pair_total(term, G, old, X, new),
+                    pair_total(term, X, old, X, new),
+                )
+                for unit in range(n):
+                    g[unit] += along_x * old_x[unit] + along_g * old_g[unit]
+            for unit in range(n):
+                g[unit] = (x[unit] * (0.5 / factor + diagonal[unit]) - g[unit]) / (n + 2)
+                diagonal[unit] += 2 * x[unit] * g[unit]
+            factor *= 1 + 2 / n
+
+
+def storkey(packed: Array, units: int) -> Net:
+    """Each pattern is an update of rank two, so a block of them takes two matrix products."""
+    _require_floats(3 * units * units, "Storkey's rule")
+    weights, size = np.zeros((units, units)), min(_STORKEY_BLOCK, units)
+    for first in range(0, len(packed), size):
+        X = unpack(packed[first : first + size], units)
+        with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+            G = X @ weights if first else np.zeros_like(X)
+            _storkey_partners(1, 0, Product(), X, G, np.zeros(units))
+            weights += np.vstack([X, G]).T @ np.vstack([G, X])
+            weights *= (1 + 2 / units) ** len(X)
+        np.fill_diagonal(weights, 0)
+    return dense(symmetric_weights(weights))
+
+
+def symmetric_weights(given: Any) -> Array:
+    """A checked copy that is symmetric to the last bit."""
+    table = as_table(given, "weights")
+    if table.shape[0] != table.shape[1]:
+        raise ValueError(f"weights must be square, got shape {table.shape}")
+    _require_floats(3 * table.size, "checking the weights")
+    weights = as_floats(table, FLOAT64, "weights")
+    largest = finite_extent(weights, "weights").largest
+    if largest > _LARGEST:
+        raise OverflowError(f"overflow: weights reach {largest:.3g}: scale them down")
+    mean: Array = np.add(weights, weights.T, order="C")
+    mean /= 2
+    gaps = weights - mean
+    if max(gaps.max(), -gaps.min()) > math.sqrt(np.finfo(storage_type(table)).eps) * largest:
+        raise ValueError("weights must be symmetric, to have an energy: pass (W + W.T) / 2")
+    return mean
+
+
+def per_unit(values: Any, units: int, name: str) -> Array:
+    """One finite float64 for each unit, from that or from one number for all."""
+    row = as_floats(as_table(np.reshape(values, (1, -1)), name), FLOAT64, name)
+    if np.shape(values) not in ((), (units,)):
+        raise ValueError(
+            f"{name} must be a number or have shape ({units},), got {np.shape(values)}"
+        )
+    if finite_extent(row, name).largest > _LARGEST:
+        raise OverflowError(f"overflow: scale {name} and the weights down")
+    return np.full(units, row[0])
+
+
+def dense(weights: Array) -> Net:
+    floor = 2 * (len(weights) + 1) * _EPSILON * np.abs(weights).sum(axis=1)
+    return Net(None, None, weights, np.zeros(len(weights)), floor, 1.0)
+
+
+def weights_of(net: Net, n_in: int) -> Array:
+    """The matrix, diagonal included, that a net stands for."""
+    if net.keys is None:
+        return np.array(net.table)
+    _require_floats(2 * len(net.table) * n_in, "weights_")
+    X = unpack(np.stack([net.keys, np.full_like(net.keys, -1)], axis=1), n_in)
+    table = net.table.view(np.int16)[:, : len(X)] if net.table.dtype == np.int32 else net.table
+    with serial_blas():
+        weights: Array = table.astype(float) @ X
+    weights /= net.scale
+    return weights

@@ -1,0 +1,257 @@
+"""One sweep of threshold units, for a panel of cues held in vector lanes.
+
+Stored patterns stay factored. A cue's overlaps with them come from counting bits, and a unit's
+field is its row of a table times those overlaps. So a sweep costs units x patterns, not units
+squared. Hebbian tables and overlaps are pairs of 16-bit integers, whose products are exact. Dense
+weights are the case in which the table is the weights and the "overlaps" are the state itself.
+
+An asynchronous sweep takes the fields of a few units at once too. Only a flip then costs more: it
+corrects the overlaps, and the fields of the rest of those few.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastpr._core.checks import Array
+from fastpr._core.jit import kernel
+from fastpr._core.launch import Job, scratch
+from fastpr._core.screen import _add_pair_products
+from fastpr._core.simd import (
+    F64,
+    I16,
+    I32,
+    Field,
+    Memory,
+    Operand,
+    Value,
+    Variable,
+    call,
+    full,
+    loop,
+    minimum,
+    muladd,
+    register_lanes,
+    strips,
+    traced,
+    when,
+    where,
+)
+from fastpr._core.target import COLUMNS, PANEL_BYTES
+from fastpr._core.vmath import log
+from fastpr.neural._spins import WORD, spins_at
+
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1))
+
+
+class Net(NamedTuple):
+    """`scale` times the fields is table @ overlaps - diagonal * state."""
+
+    keys: Field  # (patterns, words): the bits that are +1. None for dense weights
+    pushes: Field  # (units, width): the patterns' columns, in the table's type. None likewise
+    table: Field  # (units, width): float64, or int32 that holds pairs of int16
+    diagonal: Field
+    noise_floor: Field  # a field within this of zero is zero but for rounding
+    scale: Field
+
+
+class Step(NamedTuple):
+    """How to update. Thresholds and temperature are in the units of the net's table."""
+
+    thresholds: Field
+    order: Field
+    is_async: Field = False
+    temperature: Field = 0.0
+    seed: Field = 0
+
+
+def _xor(a: Value, b: Value) -> Value:
+    return (a | b) - (a & b)  # LLVM makes this one instruction
+
+
+def _mixed(bits: Value) -> Value:
+    """The output function of Steele, Lea and Flood's SplitMix64."""
+    for shift, factor in _MIXERS:
+        bits = _xor(bits, (bits >> shift) & (2 ** (64 - shift) - 1)) * factor
+    return bits
+
+
+def _logistic_noise(streams: Value, unit: Value) -> Value:
+    uniform = ((_mixed(streams + unit * _GOLDEN) & (2**52 - 1)).astype(F64) + 0.5) * 2.0**-52
+    return log(uniform / (1 - uniform))
+
+
+def _add_product(total: Value, a: Value, b: Value) -> Value:
+    return muladd(a, b, total) if total.is_float else _add_pair_products(total, a, b)
+
+
+class _Panel:
+    """Each array holds one vector of cues after another."""
+
+    def __init__(self, net: Net, planes: Memory, overlaps: Memory) -> None:
+        self.net, self.planes, self.overlaps = net, planes, overlaps
+        self.element, self.width = net.table.element, net.table.shape[1]
+        self.lanes = 2 * register_lanes(self.element)
+
+    def read(self, array: Memory, at: Operand) -> Value:
+        return array.load(at * self.lanes, self.lanes)
+
+    def words(self, word: Value) -> tuple[Value, Value]:
+        return self.read(self.planes, 2 * word), self.read(self.planes, 2 * word + 1)
+
+    def spins(self, unit: Value) -> Value:
+        return spins_at(*self.words(unit // WORD), unit % WORD).astype(F64)
+
+    def set_spins(self, unit: Value, is_plus: Value, chosen: Value) -> None:
+        (plus, known), at = self.words(unit // WORD), unit // WORD * 2 * self.lanes
+        bit = full(1, I32, self.lanes) << unit % WORD
+        self.planes.store(at, where(chosen, where(is_plus, plus | bit, plus & ~bit), plus))
+        self.planes.store(at + self.lanes, where(chosen, known | bit, known))
+
+    def _counted(self, patterns: Iterable[Value], n_known: Value) -> list[Value]:
+        keys = self.net.keys
+        starts = [minimum(pattern, keys.shape[0] - 1) * keys.shape[1] for pattern in patterns]
+        misses = [Variable(full(0, I32, self.lanes)) for _ in starts]
+        for word in loop(0, keys.shape[1]):
+            plus, known = self.words(word)
+            for start, count in zip(starts, misses, strict=True):
+                count.value += call("llvm.ctpop", _xor(plus, keys[start + word]) & known)
+        return [n_known - 2 * count.value for count in misses]
+
+    def find_overlaps(self) -> None:
+        if self.net.keys is None:
+            for unit in loop(0, self.width):
+                self.overlaps.store(unit * self.lanes, self.spins(unit))
+            return
+        n_known, each = Variable(full(0, I32, self.lanes)), 2 if self.element == I32 else 1
+        for word in loop(0, self.net.keys.shape[1]):
+            n_known.value += call("llvm.ctpop", self.words(word)[1])
+        for first in loop(0, self.width, 4 // each):
+            found = self._counted((first * each + i for i in range(4)), n_known.value)
+            if each == 2:
+                found = [(found[i] & 0xFFFF) | (found[i + 1] << 16) for i in (0, 2)]
+            for offset, vector in enumerate(found):
+                self.overlaps.store((first + offset) * self.lanes, vector)
+
+    def products(self, units: list[Value]) -> list[Value]:
+        totals = [Variable(full(0, self.element, self.lanes)) for _ in units]
+        starts = [unit * self.width for unit in units]
+        for at in loop(0, self.width):
+            overlap = self.read(self.overlaps, at)
+            for start, total in zip(starts, totals, strict=True):
+                total.value = _add_product(total.value, overlap, self.net.table[start + at])
+        return [total.value for total in totals]
+
+    def weight(self, unit: Value, source: Value) -> Value:
+        if self.net.keys is None:
+            return self.net.table[unit * self.width + source]
+        lanes = self.lanes // 2
+        total = Variable(full(0, self.element, lanes))
+        for at, mask in strips(self.width, lanes):
+            row = self.net.table.load(unit * self.width + at, lanes, mask)
+            column = self.net.pushes.load(source * self.width + at, lanes, mask)
+            total.value = _add_product(total.value, row, column)
+        return total.value.sum()
+
+    def push(self, unit: Value, change: Value) -> None:
+        """Correct the overlaps for a change in one unit."""
+        if self.net.keys is None:
+            self.overlaps.store(unit * self.lanes, self.spins(unit))
+            return
+        if self.element == I32:
+            change = ((change.astype(I32) & 0xFFFF) * 0x10001).view(I16)
+        for at in loop(0, self.width):
+            entry = full(self.net.pushes[unit * self.width + at], self.element, self.lanes)
+            old = self.read(self.overlaps, at).view(change.element)
+            new = old + change * entry.view(change.element)
+            self.overlaps.store(at * self.lanes, new.view(self.element))
+
+
+@traced()
+def _find_overlaps(net: Net, planes: Memory, overlaps: Memory) -> None:
+    _Panel(net, planes, overlaps).find_overlaps()
+
+
+@traced()
+def _update_units(net: Net, step: Step, work: tuple[Memory, ...], energies: Memory) -> None:
+    planes, overlaps, fields, rows = work
+    panel, count = _Panel(net, planes, overlaps), step.order.size
+    streams = _mixed(panel.read(rows, 0) * _GOLDEN + step.seed)
+    energy = Variable(full(0, F64, panel.lanes))
+    for first in loop(0, count, COLUMNS):
+        units = [step.order[minimum(first + offset, count - 1)] for offset in range(COLUMNS)]
+        for column, total in enumerate(panel.products(units)):
+            fields.store(column * panel.lanes, total)
+        size = minimum(count - first, COLUMNS)
+        for offset in loop(0, size):
+            unit = step.order[first + offset]
+            spin, threshold = panel.spins(unit), step.thresholds[unit]
+            field = Variable(muladd(spin, -net.diagonal[unit], panel.read(fields, offset)))
+            field.value -= threshold
+            energy.value = muladd(spin, threshold - field.value, energy.value)
+            floor = Variable(muladd(abs(threshold), 2.0**-50, net.noise_floor[unit]))
+            with when(step.temperature > 0):
+                field.value += _logistic_noise(streams, unit) * (step.temperature * 0.5)
+                floor.value = 0 * floor.value
+            flips = (abs(field.value) > floor.value) & (field.value * spin <= 0)
+            with when(flips.any()):
+                panel.set_spins(unit, field.value > 0, flips)
+                with when(step.is_async):
+                    change = panel.spins(unit) - spin
+                    panel.push(unit, change)
+                    for later in loop(offset + 1, size):
+                        weight = panel.weight(step.order[first + later], unit)
+                        corrected = muladd(change, weight, panel.read(fields, later))
+                        fields.store(later * panel.lanes, corrected)
+    energies.store(0, energy.value / (2 * net.scale))
+
+
+@traced()
+def _move_planes(packed: Memory, first: Value, lanes: Value, planes: Memory, back: Value) -> None:
+    """Between packed rows and the panel's [word][plane][lane]. Spare lanes repeat the last row."""
+    count, _, words = packed.shape
+    for lane in loop(0, lanes):
+        start = minimum(first + lane, count - 1) * 2 * words
+        for is_back in (False, True):
+            for word in loop(0, where(back if is_back else ~back, words, 0)):
+                for plane in (0, 1):
+                    here, there = (2 * word + plane) * lanes + lane, start + plane * words + word
+                    if is_back:
+                        packed[there] = planes[here]
+                    else:
+                        planes[here] = packed[there]
+
+
+@kernel
+def _sweep(
+    job: Job, net: Net, step: Step, cues: Array, rows: Array, states: Array, energies: Array
+) -> None:
+    lanes = energies.shape[1]
+    planes = scratch(job, 2 * max(cues.shape[2], states.shape[2]) * lanes, np.int32)
+    overlaps = scratch(job, (net.table.shape[1] + 3) * lanes, net.table.dtype)
+    fields, own_rows = scratch(job, COLUMNS * lanes, np.float64), scratch(job, lanes, np.int64)
+    for task in job:
+        first = task * lanes
+        for lane in range(lanes):
+            own_rows[lane] = rows[min(first + lane, len(rows) - 1)]
+        _move_planes(cues, first, lanes, planes, False)
+        _find_overlaps(net, planes, overlaps)
+        _move_planes(states, first, lanes, planes, False)
+        _update_units(net, step, (planes, overlaps, fields, own_rows), energies[task])
+        _move_planes(states, first, lanes, planes, True)
+
+
+def sweep(net: Net, step: Step, cues: Array, rows: Array, states: Array) -> Array:
+    """Update packed `states` by the fields that packed `cues` give.
+
+    `rows` number the cues, for their random streams. If `states` start as a copy of `cues` and
+    the step is synchronous and cold, the result is the cues' energies.
+    """
+    lanes = PANEL_BYTES // net.table.itemsize
+    tasks = -(-len(cues) // lanes)
+    energies = np.empty((tasks, lanes))
+    cost = tasks * (net.table.size / 3 + 8 * len(net.table))
+    _sweep(tasks, cost, net, step, cues, rows, states, energies)
+    return energies.ravel()[: len(cues)]
