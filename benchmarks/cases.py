@@ -3,9 +3,6 @@
 from typing import NamedTuple
 
 from benchmarks.class_jobs import Bayes, Classify, Confusion, Regress, Wrapper
-from benchmarks.memory_jobs import Memory, Salesman
-from benchmarks.unit_jobs import Perceptrons, RadialNetwork
-from benchmarks.network_jobs import Adam, Descent, Marquardt
 from benchmarks.datasets import describe, load, load_labelled
 from benchmarks.feature_jobs import (
     Components,
@@ -16,8 +13,11 @@ from benchmarks.feature_jobs import (
     Separability,
 )
 from benchmarks.jobs import Cdist, Fit, Lloyd, Nearest, Pdist, Predict
+from benchmarks.memory_jobs import Memory, Salesman
+from benchmarks.network_jobs import Adam, Descent, Marquardt
 from benchmarks.scale_jobs import Isodata, Refine, Stored
 from benchmarks.tree_jobs import Linkage, Score
+from benchmarks.unit_jobs import Perceptrons, RadialNetwork
 
 
 class Case(NamedTuple):

@@ -27,7 +27,7 @@ class Adam:
     is_labelled, loss_name = True, "error rate"
 
     def __str__(self):
-        return f"`MLPClassifier` {self.sizes}, batch {self.batch}, {self.epochs} epochs, fit and predict"
+        return f"`MLPClassifier` {self.sizes}, batch {self.batch}, {self.epochs} epochs"
 
     def call(self, kind, data):
         options = {"batch_size": self.batch, "max_iter": self.epochs, "n_iter_no_change": 999}
@@ -49,7 +49,11 @@ class Adam:
         def call():
             torch.manual_seed(0)
             shapes = pairwise([X.shape[1], *self.sizes, len(names)])
-            layers = [part for shape in shapes for part in (torch.nn.Linear(*shape, dtype=X.dtype), torch.nn.ReLU())]
+            layers = [
+                part
+                for shape in shapes
+                for part in (torch.nn.Linear(*shape, dtype=X.dtype), torch.nn.ReLU())
+            ]
             net = torch.nn.Sequential(*layers[:-1])
             optimiser = torch.optim.Adam(net.parameters(), fused=True)
             for _ in range(self.epochs):
@@ -156,7 +160,9 @@ class Marquardt(_Curve):
             return np.hstack([products, deltas, hidden, np.ones((len(X), 1))])
 
         def call():
-            found = least_squares(lambda v: self.residuals(X, y, v), first, jacobian, method="lm", max_nfev=100)
+            found = least_squares(
+                lambda v: self.residuals(X, y, v), first, jacobian, method="lm", max_nfev=100
+            )
             return 2 * found.cost / len(X)
 
         return call

@@ -49,7 +49,9 @@ def standardised(moments: ClassMoments, priors: Array) -> Standardised:
     return Standardised(columns, units, moments.centred(priors)[1] / units, covariances)
 
 
-def shrunk(covariances: Array, shrinkage: float, is_present: Array | bool = True) -> tuple[Array, Array]:
+def shrunk(
+    covariances: Array, shrinkage: float, is_present: Array | bool = True
+) -> tuple[Array, Array]:
     """Each moved toward a sphere of its own size, by `shrinkage` or, if singular, by enough.
 
     Also gives those amounts.

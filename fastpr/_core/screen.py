@@ -87,7 +87,7 @@ def frame_for(origin: Array, largest: float, scales: Array | None = None) -> Fra
     return Frame(origin, scales * unit, unit, error)
 
 
-def _add_pair_products(total: Value, a: Value, b: Value) -> Value:
+def add_pair_products(total: Value, a: Value, b: Value) -> Value:
     """For each word, total + a.low * b.low + a.high * b.high."""
     b = full(b, I32, LANES_32)
     bits = 32 * LANES_32
@@ -110,7 +110,7 @@ class _CodeProduct:
     scales = None
 
     def reduce(self, walk: Walk) -> list[Value]:
-        return walk(lambda total, a, b, _scale, _: _add_pair_products(total, a, b), Value.__add__)
+        return walk(lambda total, a, b, _scale, _: add_pair_products(total, a, b), Value.__add__)
 
     def finish(self, total: Value) -> Value:
         return total

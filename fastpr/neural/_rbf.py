@@ -27,7 +27,7 @@ from fastpr._core.seeds import random_source
 from fastpr.cluster._representatives import representatives
 from fastpr.neural._adaptive import Schedule, State, lms, rls
 from fastpr.neural._corrections import IN_ORDER, order_seed
-from fastpr.regress._bases import RADIAL, Basis, _standard, expanded, radial
+from fastpr.regress._bases import RADIAL, Basis, expanded, radial, standard_scales
 from fastpr.regress._machine import ClassifierMachine, Machine, RegressorMachine
 from fastpr.regress._solve import Fit, least_squares
 
@@ -192,7 +192,7 @@ class _Network(Machine):
         else:
             is_scaled = as_flag(self.standardize, "standardize")
         plain = np.zeros(rows.shape[1]), np.ones(rows.shape[1])
-        origin, gains = _standard(rows, weights) if is_scaled else plain
+        origin, gains = standard_scales(rows, weights) if is_scaled else plain
         return {"origin": origin, "gains": gains}
 
     def _choose_centers(self, rows: Array, weights: Array | None, frame: Basis) -> Array:

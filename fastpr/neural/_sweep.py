@@ -17,7 +17,7 @@ import numpy as np
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
-from fastpr._core.screen import _add_pair_products
+from fastpr._core.screen import add_pair_products
 from fastpr._core.simd import (
     F64,
     I16,
@@ -84,7 +84,7 @@ def _logistic_noise(streams: Value, unit: Value) -> Value:
 
 
 def _add_product(total: Value, a: Value, b: Value) -> Value:
-    return muladd(a, b, total) if total.is_float else _add_pair_products(total, a, b)
+    return muladd(a, b, total) if total.is_float else add_pair_products(total, a, b)
 
 
 class _Panel:

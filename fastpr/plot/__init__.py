@@ -19,5 +19,46 @@ if TYPE_CHECKING:
     from fastpr.plot._partition import clusters, silhouette
     from fastpr.plot._perceptron import perceptron
 
-__all__ = ['activations', 'class_histograms', 'class_pairs', 'class_scatter', 'clusters', 'confusion', 'decision_regions', 'dendrogram', 'energy', 'error_reject', 'k_scores', 'perceptron', 'recall', 'risk_prior', 'roc', 'selection', 'silhouette', 'training']
-__getattr__, __dir__ = lazy_exports(__name__, {'activations': '_networks', 'class_histograms': '_classes', 'class_pairs': '_features', 'class_scatter': '_classes', 'clusters': '_partition', 'confusion': '_classifier', 'decision_regions': '_classifier', 'dendrogram': '_dendrogram', 'energy': '_features', 'error_reject': '_decisions', 'k_scores': '_k_scores', 'perceptron': '_perceptron', 'recall': '_memories', 'risk_prior': '_decisions', 'roc': '_decisions', 'selection': '_features', 'silhouette': '_partition', 'training': '_networks'})
+__all__ = [
+    "activations",
+    "class_histograms",
+    "class_pairs",
+    "class_scatter",
+    "clusters",
+    "confusion",
+    "decision_regions",
+    "dendrogram",
+    "energy",
+    "error_reject",
+    "k_scores",
+    "perceptron",
+    "recall",
+    "risk_prior",
+    "roc",
+    "selection",
+    "silhouette",
+    "training",
+]
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "activations": "_networks",
+        "class_histograms": "_classes",
+        "class_pairs": "_features",
+        "class_scatter": "_classes",
+        "clusters": "_partition",
+        "confusion": "_classifier",
+        "decision_regions": "_classifier",
+        "dendrogram": "_dendrogram",
+        "energy": "_features",
+        "error_reject": "_decisions",
+        "k_scores": "_k_scores",
+        "perceptron": "_perceptron",
+        "recall": "_memories",
+        "risk_prior": "_decisions",
+        "roc": "_decisions",
+        "selection": "_features",
+        "silhouette": "_partition",
+        "training": "_networks",
+    },
+)

@@ -56,7 +56,7 @@ def _bent(values: Array, curve: str, gains: Array) -> Array:
     return values
 
 
-def _standard(rows: Array, weights: Array | None) -> tuple[Array, Array]:
+def standard_scales(rows: Array, weights: Array | None) -> tuple[Array, Array]:
     """Each column's mean, and one over its deviation, or zero if it is constant."""
     moments = class_moments(rows, "diagonal", sample_weight=weights)
     spreads = np.sqrt(moments.scatters[0] / moments.weights[0]) / moments.scale
@@ -65,7 +65,7 @@ def _standard(rows: Array, weights: Array | None) -> tuple[Array, Array]:
 
 def polynomial(rows: Array, weights: Array | None, degree: Any, is_centred: bool) -> Basis:
     """Of standardised columns: the same functions as of the raw ones, far better conditioned."""
-    degree, (centre, gains) = as_count(degree, "degree"), _standard(rows, weights)
+    degree, (centre, gains) = as_count(degree, "degree"), standard_scales(rows, weights)
     count = math.comb(rows.shape[1] + degree, degree) - 1
     require_memory(32 * count * min(count, len(rows) + 64), f"{count:,} terms", "Lower the degree.")
     if not is_centred:
@@ -105,7 +105,7 @@ def _monomials(basis: Basis, rows: Array) -> Array:
 
 def sigmoidal(rows: Array, weights: Array | None, count: int, random: Any) -> Basis:
     """Random hyperplanes, each through a training row, with unit slope across the data."""
-    centre, gains = _standard(rows, weights)
+    centre, gains = standard_scales(rows, weights)
     slopes = (
         random.standard_normal((count, len(gains))) * gains * 2 / max(1, (gains > 0).sum()) ** 0.5
     )
