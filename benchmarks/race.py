@@ -20,7 +20,7 @@ from benchmarks.jobs import CONTESTANTS
 _SECONDS = 1.0  # of timed calls, after the warm-up
 _LEAST_CALLS, _SLOW_CALL, _VERY_SLOW_CALL = 3, 2.0, 5.0
 # These slow a current OpenBLAS. The old one inside faiss needs them on some processors.
-_BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _AVX2_ONLY = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt",
@@ -62,7 +62,7 @@ def _in_new_process(name, contestant, avx2):
     environment = dict(os.environ)
     if contestant != "faiss":
         environment = {
-            key: value for key, value in environment.items() if key not in _BLAS_OVERRIDES
+            key: value for key, value in environment.items() if key not in BLAS_OVERRIDES
         }
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.race", "--measure", contestant, name],
