@@ -275,3 +275,16 @@ def test_bad_options_are_named(options, message):
 def test_a_matrix_too_big_for_memory_is_refused():
     with pytest.raises(MemoryError, match=r"needs 35,999,988,000,000 bytes.*memmap"):
         pdist(np.zeros((3_000_000, 1)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
+@pytest.mark.parametrize(
+    "metric",
+    ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "hamming", "cosine", "correlation"],
+)
+def test_small_calls_give_the_bits_of_the_general_route(rng, metric, dtype):
+    for m, n, width in (1, 2, 3), (19, 37, 7), (9, 5, 150):
+        A, B = (rng.uniform(1, 250, (rows, width)).astype(dtype) for rows in (m, n))
+        general = cdist(A, B, metric, out=np.empty((m, n), "f4" if dtype == "f4" else "f8"))
+        assert_array_equal(cdist(A, B, metric), general, strict=True)
+        assert_array_equal(pdist(B, metric), pdist(B, metric, out=np.empty_like(pdist(B))))

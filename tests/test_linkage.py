@@ -188,7 +188,7 @@ def test_far_apart_groups_in_one_column(rng, method, d, offset, far):
 def test_large_clusters_are_measured_on_tiles(rng, monkeypatch, method):
     monkeypatch.setattr(members, "_MOST_SCALAR_PAIRS", 3)
     monkeypatch.setattr(
-        members, "_try_candidates", Kernel(members._try_candidates._body.py_func, True)
+        members, "_try_candidates", Kernel(members._try_candidates.body.py_func, True)
     )
     X = oracles.blobs(rng, 500, 2)
     assert_same_tree(

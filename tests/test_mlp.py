@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neural_network
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_iris, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -141,8 +141,6 @@ def test_levenberg_marquardt_step_by_step(rng, kind):
 )
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_one_seed_trains_as_in_scikit_learn(rng, options, n_classes):
-    if n_classes > 2:  # scikit-learn stratifies the held-out rows only for two classes
-        options = options | {"early_stopping": False}
     X, y = classes(rng, 450, 17, n_classes or 2)
     X, y = X / X.std(axis=0), np.array(["no", "yes", "z"])[y] if n_classes else np.tanh(X[:, :2])
     name, options = (
@@ -180,7 +178,7 @@ def test_networks_of_every_shape(n_rows, width, sizes, kind, is_narrow):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_every_solver_learns_and_keeps_its_best_weights(solver, dtype):
     X, y = make_moons(600, noise=0.2, random_state=0)
-    options = {"adam": 0.03, "sgd": 0.3, "gd": 2, "gdm": 2}
+    options = {"adam": 0.03, "sgd": 0.3, "gd": 0.1, "gdm": 0.1}
     model = MLPClassifier(
         12,
         "tanh",
@@ -241,6 +239,33 @@ def test_divergence_names_the_cure_and_leaves_the_model(rng, solver):
     with pytest.raises(ValueError, match=r"diverged.*lower learning_rate_init"):
         model.set_params(learning_rate_init=50, warm_start=True).fit(X, X[:, 0])
     assert_array_equal(oracle.flat(model), before)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_defaults_of_lm_learn_unscaled_classes(seed):
+    X, y = load_iris(return_X_y=True)
+    assert (
+        MLPClassifier(10, solver="lm", max_iter=50, random_state=seed).fit(X, y).score(X, y) > 0.95
+    )
+
+
+def test_a_stall_warns(rng):
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        MLPRegressor((), solver="lm").fit(rng.normal(size=(99, 2)), rng.normal(size=99))
+
+
+def test_one_huge_target_is_not_divergence(rng):
+    assert (
+        MLPRegressor(max_iter=2)
+        .fit(rng.normal(size=(5000, 2)), np.eye(1, 5000, 1)[0] * 2e8)
+        .n_iter_
+        == 2
+    )
+
+
+def test_partial_fit_takes_a_new_rate():
+    model = MLPRegressor().partial_fit(MIDGES, SPECIES).set_params(learning_rate_init=1e-6)
+    assert model.partial_fit(MIDGES, SPECIES).history_["rate"].tolist() == [1e-3, 1e-3, 1e-6]
 
 
 def test_the_epoch_limit_warns():

@@ -168,3 +168,19 @@ def test_partial_fit_refuses_what_it_cannot_continue(rng):
         model.partial_fit(X, X).partial_fit(X, X[:, 0])
     with pytest.raises(ValueError, match="fit it again"):
         model.set_params(solver="lms").partial_fit(X, X)
+
+
+def test_the_default_ridge_suits_noisy_skewed_data():
+    scores = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.lognormal(size=(400, 2))
+        y = np.log(X).sum(axis=1) + 0.3 * rng.normal(size=400)
+        scores.append(RBFRegressor(random_state=0).fit(X[:200], y[:200]).score(X[200:], y[200:]))
+    assert np.quantile(scores, 0.2) > 0.8
+
+
+def test_lms_does_not_depend_on_the_offset_of_the_targets(rng):
+    X, model = rng.normal(size=(200, 2)), RBFRegressor(solver="lms", random_state=0)
+    near = model.fit(X, X[:, 0]).predict(X)
+    assert_allclose(model.fit(X, X[:, 0] + 1000).predict(X) - 1000, near, atol=1e-8)

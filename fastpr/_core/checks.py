@@ -119,7 +119,7 @@ class Extent(NamedTuple):
 
 
 @traced()
-def _scan_run(values: Memory, start: Value, count: Value, out: Memory, at: Value) -> None:
+def scan_run(values: Memory, start: Value, count: Value, out: Memory, at: Value) -> None:
     # As integers, magnitudes sort below infinity, and that below NaN.
     integer = I32 if values.element == F32 else I64
     lanes, no_sign = 2 * register_lanes(integer), (1 << bit_width(integer) - 1) - 1
@@ -141,7 +141,7 @@ def _scan_run(values: Memory, start: Value, count: Value, out: Memory, at: Value
 def _scan(job: Job, values: Array, out: Array) -> None:
     for task in job:
         start = task * _SCAN_ITEMS
-        _scan_run(values, start, min(_SCAN_ITEMS, values.size - start), out, 3 * task)
+        scan_run(values, start, min(_SCAN_ITEMS, values.size - start), out, 3 * task)
 
 
 def extent_of(rows: Array) -> Extent:

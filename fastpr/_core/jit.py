@@ -85,13 +85,13 @@ class Kernel:
         module, name = function.__module__, function.__name__
         is_kept = module.startswith("fastpr.") and not calls_user_code
         self._name = f"{module}.{name}{'' if is_kept else id(self)}"
-        self._body = cast(Any, helper(function, _nrt=calls_user_code))
+        self.body = cast(Any, helper(function, _nrt=calls_user_code))
         self._entry = _entry_for(self._name, self._symbol_for)
         # The fingerprint is far quicker, but knows only the types that our own code passes.
         self._key_for: Any = numba.typeof if calls_user_code else _dispatcher.compute_fingerprint
         self._compiled: dict[Any, Any] = {}
         if is_kept:
-            self._body._cache = KernelCache(module, name)
+            self.body._cache = KernelCache(module, name)
             self._entry._cache = KernelCache(module, f"{name}.entry")
 
     def _symbol_for(self, kinds: Any) -> str:
@@ -100,18 +100,22 @@ class Kernel:
     def _compile(self, args: tuple[Any, ...]) -> Any:
         kinds: Any = numba.typeof(args)
         with global_compiler_lock:
-            self._body.compile((JOB_TYPE, *kinds))
-            body = self._body.overloads[JOB_TYPE, *kinds]
+            self.body.compile((JOB_TYPE, *kinds))
+            body = self.body.overloads[JOB_TYPE, *kinds]
             address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
             llvmlite.binding.add_symbol(self._symbol_for(kinds), address)
             return self._entry.compile((*[types.int64] * 4, kinds))
+
+    def entry_for(self, args: tuple[Any, ...]) -> Any:
+        """`entry(shell, workers, start, stop, args)`. It trusts later calls to have these types."""
+        key = self._key_for(args)
+        return self._compiled.get(key) or self._compiled.setdefault(key, self._compile(args))
 
     def prepare(
         self, tasks: int, cost: float, *args: Any, progress: Progress = None
     ) -> Callable[[], None]:
         """The call, ready to be made any number of times with almost no overhead."""
-        key = self._key_for(args)
-        entry = self._compiled.get(key) or self._compiled.setdefault(key, self._compile(args))
+        entry = self.entry_for(args)
         if cost < WORTH_THREADS or tasks < 2:
             return functools.partial(entry, *SERIAL, 0, tasks, args)
         return functools.partial(_run_in_waves, entry, tasks, cost, args, progress)

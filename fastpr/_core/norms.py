@@ -51,7 +51,7 @@ def _normalise_row(
 
 
 @kernel
-def _normalise(
+def normalise(
     job: Job, rows: Array, task_rows: int, roots: Array, centre: bool, gains: Array, out: Array
 ) -> None:
     for task in job:
@@ -78,7 +78,7 @@ def inverse_norms(
 
     def measure(rows: Array) -> Array:
         cost = len(rows) * 8 + rows.size / 4
-        _normalise(-(-len(rows) // task_rows), cost, rows, task_rows, roots, centre, gains, out)
+        normalise(-(-len(rows) // task_rows), cost, rows, task_rows, roots, centre, gains, out)
         return frozen(gains if kept is None else gains[kept])
 
     found = measure(rows)

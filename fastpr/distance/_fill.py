@@ -110,7 +110,7 @@ def _store_tile(
 
 
 @kernel
-def _fill_tiles(
+def fill_tiles(
     job: Job, term: Term, grid: Grid, A: Array, B: Array, like: Array, out: Array
 ) -> None:
     """Computes in the type of the array `like`."""
@@ -146,6 +146,11 @@ def term_cost(term: Term, width: int) -> float:
     return 0.4 + width * (0.8 if isinstance(term, Power) else 0.03)
 
 
+def goes_by_pairs(n_rows: int, n_columns: int, width: int) -> bool:
+    """With so few rows most of a tile would be padding, and a panel would outweigh the input."""
+    return width >= 32 and (n_rows <= 2 or n_columns <= 4)
+
+
 def fill(
     term: Term,
     A: Array,
@@ -160,12 +165,11 @@ def fill(
     condensed, width = out.ndim == 1, A.shape[1]
     if len(B) == 1:  # a column has the layout of a row
         A, B = B, A
-    # With so few rows most of a tile would be padding, and a panel would outweigh the input.
-    by_pairs = width >= 32 and (len(A) <= 2 or len(B) <= 4) and not isinstance(term, Product)
+    by_pairs = goes_by_pairs(len(A), len(B), width) and not isinstance(term, Product)
     pair_cost = term_cost(term, width) * max(1, COLUMNS / len(A))
     grid, tasks = grid_for(len(A), len(B), condensed, pair_cost)
     cost, flat = out.size * pair_cost, out.reshape(-1)
     if by_pairs:
         _fill_pairs(tasks, cost, term, grid, A, B, flat, progress=progress)
     else:
-        _fill_tiles(tasks, cost, term, grid, A, B, np.empty(0, precision), flat, progress=progress)
+        fill_tiles(tasks, cost, term, grid, A, B, np.empty(0, precision), flat, progress=progress)

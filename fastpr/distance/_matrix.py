@@ -12,6 +12,7 @@ from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr.distance._metrics import problem_for
 from fastpr.distance._operands import Operands
+from fastpr.distance._small import small_matrix
 
 _ALL = slice(None)
 
@@ -96,6 +97,12 @@ def cdist(
     array([[5.],
            [4.]])
     """
+    if (
+        out is None
+        and not (verbose or kwargs)
+        and (found := small_matrix(XA, XB, metric, False)) is not None
+    ):
+        return found.reshape(len(XA), -1)  # type: ignore[arg-type]
     operands = Operands(XA, XB, ("XA", "XB"), pooled=True)
     return _matrix(operands, (len(operands.A), len(operands.B)), metric, kwargs, out, verbose)
 
@@ -127,5 +134,11 @@ def pdist(
     >>> pdist([["red", "round"], ["red", "long"], ["green", "long"]], "hamming")
     array([0.5, 1. , 0.5])
     """
+    if (
+        out is None
+        and not (verbose or kwargs)
+        and (found := small_matrix(X, X, metric, True)) is not None
+    ):
+        return found
     operands = Operands(X, X, ("X", "X"), pooled=False)
     return _matrix(operands, (math.comb(len(operands.A), 2),), metric, kwargs, out, verbose)

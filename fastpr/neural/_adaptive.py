@@ -54,7 +54,9 @@ def lms(fit: Fit, state: State, schedule: Schedule, progress: Progress) -> tuple
     """The ridge is a decay of the weights, spread over the rows of each epoch."""
     size, shares = fit.basis["size"], np.ones(len(fit.rows)) if fit.weights is None else fit.weights
     lesson = _lms_lesson(fit, state, schedule, shares)
-    units = as_units(*state.get("weights", (np.zeros((fit.n_targets, size)), 0)))
+    is_real = fit.targets.ndim == 2 and fit.has_intercept  # then the targets' offset is the start
+    first_bias = np.average(fit.targets, axis=0, weights=shares) if is_real else 0
+    units = as_units(*state.get("weights", (np.zeros((fit.n_targets, size)), first_bias)))
     largest = float(np.abs(fit.targets).max()) if fit.targets.ndim == 2 else 1.0
     largest, worst = max(largest, state.get("largest", 0.0)), np.zeros(len(units))
     (tasks, group), cost, losses = groups_of(units), pass_cost(lesson.rows, units), []

@@ -33,7 +33,7 @@ class MLPClassifier(Classifier, Network):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default (100,)
-    activation : str or sequence of str, default "relu"
+    activation : str or sequence of str, default "relu" or "tanh"
         One for all the hidden layers, or one for each, perhaps with one more for the output:
         "identity" ("linear", "purelin"), "logistic" ("sigmoid", "logsig"), "tanh" ("tansig"),
         "relu" ("poslin"), "leaky_relu", "prelu", "elu" or "maxout". With `set_weights`, also
@@ -41,7 +41,8 @@ class MLPClassifier(Classifier, Network):
     solver : {"adam", "sgd", "lbfgs", "gd", "gdm", "gda", "gdx", "lm"}, default "adam"
         All but the first two take all the rows at once. The last five are MATLAB's.
     loss : {"log_loss", "squared_error"}, default "log_loss" or "squared_error"
-        Squared error is half the mean square or, for MATLAB's solvers, the whole.
+        Squared error is half the mean square or, for MATLAB's solvers, the whole. Its
+        output is linear unless `activation` names another.
     alpha : float, default 1e-4 or 0
         The penalty on the squared weights.
     learning_rate_init : float, default 0.001 or 0.01
@@ -58,7 +59,8 @@ class MLPClassifier(Classifier, Network):
     n_pieces : int, default 2
         Of a maxout unit.
     batch_size, learning_rate, power_t, shuffle, momentum, nesterovs_momentum
-        As in scikit-learn. `learning_rate` applies to "adam" too, and `momentum` is MATLAB's mc.
+        As in scikit-learn. The "adaptive" rate applies to "adam" too, and
+        `momentum` is MATLAB's mc.
     beta_1, beta_2, epsilon, max_fun, validation_fraction, warm_start, random_state, verbose
         As in scikit-learn.
     lr_inc, lr_dec, max_perf_inc, mu, mu_dec, mu_inc, mu_max
@@ -94,7 +96,12 @@ class MLPClassifier(Classifier, Network):
     def _targets(
         self, y: Any, rows: Array, goes_on: bool, classes: Any
     ) -> tuple[Array, int, dict[str, Any]]:
-        if (table := _indicators(y)) is not None:
+        table = _indicators(y)
+        if goes_on and getattr(self, "_is_multilabel", table is not None) != (table is not None):
+            raise ValueError(
+                "y must have the form that it had before: labels, or columns of 0 and 1"
+            )
+        if table is not None:
             if len(table) != len(rows):
                 raise ValueError(f"y must have a row for each of the {len(rows)} rows of X")
             return (
@@ -113,7 +120,8 @@ class MLPClassifier(Classifier, Network):
         )
 
     def _usual_output(self, options: Any, is_coded: bool) -> str:
-        return "softmax" if is_coded and options.loss == "log_loss" else "logistic"
+        # Under squared error a logistic output saturates, and training stalls.
+        return "identity" if options.loss != "log_loss" else "softmax" if is_coded else "logistic"
 
     def _validation_score(self, found: Array, targets: Array, weights: Array | None) -> float:
         is_coded = targets.shape[1] < found.shape[1]

@@ -32,9 +32,13 @@ from fastpr.neural._activations import Examples
 from fastpr.neural._layout import Layout, layout_for
 from fastpr.neural._propagate import outputs
 from fastpr.neural._settings import MATLAB, architecture, checked_parts, first_weights, settings
-from fastpr.neural._solvers import SOLVERS, Course
+from fastpr.neural._solvers import SOLVERS, Course, shortfall
 from fastpr.neural._trainer import Trainer
 
+_OF_TRAINING = (
+    *("_records", "_memory", "loss_", "loss_curve_", "best_loss_", "n_iter_", "t_"),
+    *("stop_reason_", "validation_scores_", "best_validation_score_"),
+)
 _Method = TypeVar("_Method")
 is_stochastic: Callable[[_Method], _Method] = available_if(
     lambda model: model.solver in ("adam", "sgd")
@@ -65,7 +69,7 @@ class Network(Estimator):
     def __init__(
         self,
         hidden_layer_sizes: Any = (100,),
-        activation: Any = "relu",
+        activation: Any = None,
         *,
         solver: str = "adam",
         loss: str | None = None,
@@ -118,10 +122,12 @@ class Network(Estimator):
         """The present weights, which users may have set."""
         return checked_parts(layout, self.coefs_, self.intercepts_, getattr(self, "slopes_", None))
 
-    def _held_out(self, examples: Examples, options: Any, random: Any) -> tuple[Array, Array]:
+    def _held_out(
+        self, examples: Examples, n_outputs: int, options: Any, random: Any
+    ) -> tuple[Array, Array]:
         from sklearn.model_selection import train_test_split
 
-        is_stratified = self._usual_loss == "log_loss" and examples.targets.shape[1] == 1
+        is_stratified = self._usual_loss == "log_loss" and n_outputs == 1  # as in scikit-learn
         strata = examples.targets[:, 0] if is_stratified else None
         seed = random if isinstance(random, np.random.RandomState) else int(random.integers(2**32))
         try:
@@ -192,19 +198,18 @@ class Network(Estimator):
             self._parts(layout) if goes_on else first_weights(layout, options.init, rows, random)
         )
         course = self._course(layout, layout.packed(parts), examples, options, random)
+        course.memory["of"] = options.solver, options.learning_rate_init, kinds
         if is_partial:
             options.max_iter = 1
-            course.memory = (
-                dict(getattr(self, "_memory", {}))
-                if getattr(self, "_solver", "") == options.solver
-                else {}
-            )
+            if getattr(self, "_memory", {}).get("of") == course.memory["of"]:
+                course.memory = dict(self._memory)
         with progress_bar(options.solver, options.verbose) as course.progress:
             reason = SOLVERS[options.solver](course)
         self._keep_fit(course, reason, goes_on)
-        self._keep_network(X, layout, kinds, options, found)
-        if reason in ("max_iter", "max_fun") and not is_partial:
-            message = f"training had not converged at {reason}={getattr(options, reason)}"
+        if not goes_on:
+            self._note_columns(X, rows.shape[1])
+        self._keep_network(layout, kinds, options, found)
+        if not is_partial and (message := shortfall(course, reason)):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
@@ -213,8 +218,10 @@ class Network(Estimator):
     ) -> Course:
         held, n_outputs = None, 1 if examples.is_entropy else layout.layers[-1].n_units
         if options.early_stopping:
-            order, held = self._held_out(examples, options, random)
+            order, held = self._held_out(examples, layout.layers[-1].n_units, options, random)
             examples = examples._replace(order=order)
+            if len(examples.weights) and not examples.weights[held].any():
+                raise ValueError("every row that early_stopping held out has a weight of zero")
         batch_rows, is_matlab = len(examples.order), options.solver in MATLAB
         if options.solver in ("adam", "sgd"):
             wanted = (
@@ -243,14 +250,14 @@ class Network(Estimator):
         self.n_iter_, self.loss_, self.stop_reason_ = len(losses) - 1, losses[-1], reason
         self.best_loss_ = min(self.best_loss_, *(losses[1:] or losses))
         self.t_ += self.n_iter_ * len(trainer.examples.order)
-        self._memory, self._solver = course.memory, course.options.solver
+        self._memory: dict[str, Any] = course.memory
         self.validation_scores_ = course.scores[1:] if course.validate else None
         self.best_validation_score_ = course.best_score if course.validate else None
 
     def _keep_network(
-        self, X: Any, layout: Layout, kinds: tuple[str, ...], options: Any, found: dict[str, Any]
+        self, layout: Layout, kinds: tuple[str, ...], options: Any, found: dict[str, Any]
     ) -> None:
-        self._note_columns(X, layout.layers[0].n_inputs)
+        self.n_features_in_ = layout.layers[0].n_inputs
         self._sizes = (self.n_features_in_, *(layer.n_units for layer in layout.layers))
         self._kinds, self._pieces, self.out_activation_ = kinds, options.n_pieces, kinds[-1]
         self.n_layers_, self.n_outputs_ = len(self._sizes), self._sizes[-1]
@@ -268,9 +275,10 @@ class Network(Estimator):
         layout = layout_for((len(coefs[0]), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64)
         parts = layout.unpacked(layout.packed(checked_parts(layout, coefs, intercepts, None)))
         self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
-        for name in "_records", "_solver":  # of any earlier training
+        for name in _OF_TRAINING:
             self.__dict__.pop(name, None)
-        self._keep_network(coefs[0].T, layout, kinds, options, found)
+        self._note_columns(coefs[0].T, len(coefs[0]))
+        self._keep_network(layout, kinds, options, found)
         return self
 
     @property

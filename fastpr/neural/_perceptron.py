@@ -129,6 +129,9 @@ class Perceptron(Classifier):
         The learning rate.
     max_iter : int, default 1000
         The most epochs. If errors remain, `fit` gives a `ConvergenceWarning`.
+    tol : float, optional
+        scikit-learn's switch for stopping early: it makes `n_iter_no_change` default to 5. The loss
+        here is the count of errors, so it must be below 1, and any fall counts.
     n_iter_no_change : int, optional
         Also stop a unit once this many epochs have not bettered its best weights.
     fit_intercept : bool, default True
@@ -142,6 +145,8 @@ class Perceptron(Classifier):
     random_state : int, RandomState or Generator, optional
     verbose : bool, default False
         Show a progress bar.
+    warm_start : bool, default False
+        Whether `fit` goes on from the present weights.
 
     Attributes
     ----------
@@ -179,6 +184,7 @@ class Perceptron(Classifier):
         *,
         eta0: float = 1.0,
         max_iter: int = 1000,
+        tol: float | None = None,
         n_iter_no_change: int | None = None,
         fit_intercept: bool = True,
         shuffle: bool = True,
@@ -186,6 +192,7 @@ class Perceptron(Classifier):
         max_history: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
+        warm_start: bool = False,
     ) -> None:
         self._keep_params(locals())
 
@@ -198,6 +205,9 @@ class Perceptron(Classifier):
         else:
             classes, codes, _ = as_labels(self._class_targets(y), len(rows), "y")
             targets = codes[:, None]
+        if as_flag(self.warm_start, "warm_start") and hasattr(self, "coef_"):
+            coef_init = self.coef_ if coef_init is None else coef_init
+            intercept_init = self.intercept_ if intercept_init is None else intercept_init
         self._train(rows, targets, classes, (coef_init, intercept_init), epochs)
         self._note_columns(X, rows.shape[1])
         if not self.converged_:
@@ -267,6 +277,9 @@ class Perceptron(Classifier):
 
     def _run(self, lesson: Lesson, state: Standing, epochs: int) -> _History:
         units, patience, limit = state.units, self.n_iter_no_change, self.max_history
+        if self.tol is not None:
+            as_number(self.tol, "tol", 0.999)
+            patience = 5 if patience is None else patience
         patience = epochs if patience is None else as_count(patience, "n_iter_no_change")
         room, (tasks, size) = max(2, _HISTORY_ITEMS // units.size), groups_of(units)
         history = _History(room if limit is None else as_count(limit, "max_history", 2))

@@ -29,7 +29,7 @@ from fastpr.neural._adaptive import Schedule, State, lms, rls
 from fastpr.neural._corrections import IN_ORDER, order_seed
 from fastpr.regress._bases import RADIAL, Basis, expanded, radial, standard_scales
 from fastpr.regress._machine import ClassifierMachine, Machine, RegressorMachine
-from fastpr.regress._solve import Fit, least_squares
+from fastpr.regress._solve import Fit, least_squares, with_best_ridge
 
 # Each solver's own parameters, with their defaults.
 _SOLVER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -58,8 +58,9 @@ _SHARED_DOC = """
         `centers` or `width` is given in numbers.
     solver : {"lstsq", "lms", "rls"}, default "lstsq"
         Least squares, the LMS rule, or recursive least squares. The last two have `partial_fit`.
-    ridge : float, default 1e-6
-        The penalty on the weights' sum of squares. The intercept has none.
+    ridge : float or "auto", default "auto"
+        The penalty on the weights' sum of squares. The intercept has none. "auto" chooses it by
+        generalised cross-validation, for "rls" on the first rows given. For "lms" it is 0.
     fit_intercept : bool, default True
     eta0 : float, optional
         The rate of "lms". By default, one that cannot diverge.
@@ -84,6 +85,7 @@ _SHARED_DOC = """
     weights_ : ndarray of shape (n_outputs, m)
     bias_ : ndarray of shape (n_outputs,)
         The outputs are ``expand(X) @ weights_.T + bias_``.
+    ridge_ : float
     n_iter_ : int
         The passes over the rows in the latest call.
     loss_curve_ : ndarray of shape (n_iter_,)
@@ -157,7 +159,7 @@ class _Network(Machine):
         n_neighbors: int | None = None,
         standardize: bool | str = "auto",
         solver: str = "lstsq",
-        ridge: float = 1e-6,
+        ridge: float | str = "auto",
         fit_intercept: bool = True,
         eta0: float | None = None,
         max_iter: int | None = None,
@@ -167,6 +169,9 @@ class _Network(Machine):
         verbose: bool = False,
     ) -> None:
         self._keep_params(locals())
+
+    def _ridge(self) -> float:
+        return 0.0 if isinstance(self.ridge, str) and self.ridge == "auto" else super()._ridge()
 
     def _source(self) -> str:
         if isinstance(self.centers, str):
@@ -245,6 +250,10 @@ class _Network(Machine):
         fit, found = fit._replace(rows=_scaled(fit.rows, fit.basis)), State()
         if not (forgetting := as_number(self.forgetting, "forgetting", 1)):
             raise ValueError("forgetting must be above 0")
+        if state and self.solver == "rls" and self.ridge not in ("auto", self.ridge_):
+            raise ValueError(f"'rls' took ridge={self.ridge_} at the start: fit again to change it")
+        if isinstance(self.ridge, str) and self.solver != "lms":
+            fit = fit._replace(ridge=self.ridge_) if state else with_best_ridge(fit)
         with progress_bar(self.solver, self.verbose) as progress:
             if self.solver == "lms":
                 model, found = lms(fit, state or {}, self._schedule(state is not None), progress)
@@ -255,6 +264,7 @@ class _Network(Machine):
                 if self._source() == "all" and not fit.ridge:
                     _warn_unless_exact(fit, model)
         self._state, self._solved_by = found, self.solver
+        self.ridge_: float = fit.ridge
         self.n_iter_ = len(found.get("losses", [0]))
         return model
 
@@ -271,7 +281,7 @@ class _Network(Machine):
         return rows
 
     def _learn(self, X: Any, rows: Array, targets: Array, count: int, weights: Any) -> None:
-        is_first, ridge = not hasattr(self, "n_features_in_"), as_number(self.ridge, "ridge", 1e300)
+        is_first, ridge = not hasattr(self, "n_features_in_"), self._ridge()
         weights = None if weights is None else as_weights(weights, len(rows), "sample_weight")
         basis = self._fit_basis(rows, None, weights) if is_first else self._basis
         if is_first and basis["size"] < 2 and self._source() != "given":

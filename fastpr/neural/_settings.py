@@ -21,7 +21,8 @@ ALIASES = {
 MATLAB = "gd", "gdm", "gda", "gdx", "lm"
 _BATCHED, _ADAPTIVE = ("adam", "sgd"), ("gda", "gdx")
 _READ_BY = {
-    **dict.fromkeys(("batch_size", "learning_rate", "power_t"), _BATCHED),
+    **dict.fromkeys(("batch_size", "learning_rate"), _BATCHED),
+    "power_t": ("sgd",),
     **dict.fromkeys(("beta_1", "beta_2", "epsilon"), ("adam",)),
     **dict.fromkeys(("lr_inc", "lr_dec", "max_perf_inc"), _ADAPTIVE),
     **dict.fromkeys(("mu", "mu_dec", "mu_inc", "mu_max"), ("lm",)),
@@ -37,14 +38,15 @@ _DEFAULTS: dict[str, Any] = {
     "max_iter": (200, 1000),
     "tol": (1e-4, 1e-5),
     "n_iter_no_change": (10, 6),
+    "activation": ("relu", "tanh"),
     "init": ("glorot", "nguyen_widrow"),
 }
 _TINY, _BELOW_1 = 1e-300, 1 - 1e-16
 _RANGES = {
     **dict.fromkeys(("alpha", "power_t", "tol", "goal"), (0, 1e300)),
     **dict.fromkeys(("learning_rate_init", "mu", "mu_max"), (_TINY, 1e300)),
-    **dict.fromkeys(("beta_1", "beta_2"), (0, _BELOW_1)),
-    **dict.fromkeys(("lr_dec", "mu_dec", "validation_fraction"), (_TINY, _BELOW_1)),
+    **dict.fromkeys(("beta_1", "beta_2", "validation_fraction"), (0, _BELOW_1)),
+    **dict.fromkeys(("lr_dec", "mu_dec"), (_TINY, _BELOW_1)),
     **dict.fromkeys(("lr_inc", "max_perf_inc"), (1, 1e300)),
     "momentum": (0, 1),
     "mu_inc": (1.001, 1e300),
@@ -62,7 +64,8 @@ def settings(model: Any, usual_loss: str) -> SimpleNamespace:
     found = {name: params[name] for name in list(usual)[1:]}
     solver = as_choice(found["solver"], "solver", (*_BATCHED, "lbfgs", *MATLAB))
     for name, readers in _READ_BY.items():
-        if solver not in readers and found[name] != usual[name].default:
+        unset = usual[name].default, _DEFAULTS.get(name, [usual[name].default])[0]
+        if solver not in readers and found[name] not in unset:
             raise ValueError(f"solver={solver!r} does not use {name}: only {', '.join(readers)} do")
     defaults = (
         _DEFAULTS
@@ -81,6 +84,8 @@ def settings(model: Any, usual_loss: str) -> SimpleNamespace:
     for name in "shuffle", "warm_start", "nesterovs_momentum", "early_stopping":
         found[name] = as_flag(found[name], name)
     as_choice(found["learning_rate"], "learning_rate", ("constant", "invscaling", "adaptive"))
+    if (solver, found["learning_rate"]) == ("adam", "invscaling"):
+        raise ValueError("learning_rate='invscaling' would stall 'adam': it is for solver='sgd'")
     as_choice(found["init"], "init", _DEFAULTS["init"])
     found["loss"] = "log_loss" if found["loss"] == "cross_entropy" else found["loss"]
     as_choice(

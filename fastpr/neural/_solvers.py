@@ -42,6 +42,8 @@ class Course:
     def add(self, *records: list[float]) -> None:
         self.records += records
         (loss, gradient, _), first = records[-1], self.records[0][0]
+        if self.options.solver in ("adam", "sgd"):  # their epoch 0 saw only a sample
+            first = max(record[0] for record in self.records[:2])
         if not (math.isfinite(loss + gradient) and loss <= _BLOWN_UP * (first + 1)):
             cure = "lower learning_rate_init, or " if len(self.records) > 1 else ""
             raise ValueError(
@@ -70,6 +72,28 @@ class Course:
         if self.stale >= options.n_iter_no_change:
             return "validation"
         return "max_iter" if len(self.records) > options.max_iter else None
+
+
+def shortfall(course: Course, reason: str) -> str | None:
+    """What to warn of, if training stopped short."""
+    options, loss, examples = course.options, course.records[-1][0], course.trainer.examples
+    if reason in ("max_iter", "max_fun"):
+        return f"training had not converged at {reason}={getattr(options, reason)}"
+    if reason not in ("gradient", "mu_max") or examples.is_entropy:
+        return None
+    count, targets = course.trainer.layout.layers[-1].n_units, examples.targets
+    if targets.shape[1] < count:
+        shares = np.bincount(targets[:, 0].astype(int)) / len(targets)
+        spread = (shares * (1 - shares)).sum() / count
+    else:
+        spread = targets.var(axis=0, dtype=float).mean()
+    if options.goal or loss > spread / 3 > 0:
+        return (
+            f"training stalled ({reason}) at a loss of {loss:.3g}, where a constant gives "
+            f"{spread:.3g}. Unless that is the data's noise, standardise X and y, or try another "
+            "random_state"
+        )
+    return None
 
 
 def stochastic(course: Course) -> str:

@@ -105,6 +105,8 @@ def storkey(packed: Array, units: int) -> Net:
             weights += np.vstack([X, G]).T @ np.vstack([G, X])
             weights *= (1 + 2 / units) ** len(X)
         np.fill_diagonal(weights, 0)
+    if not np.isfinite(weights).all():
+        raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
     return dense(symmetric_weights(weights))
 
 

@@ -44,12 +44,15 @@ class Machine(Estimator):
         """As `Fit` has them, and the attributes to set once the fit has succeeded."""
         raise NotImplementedError
 
+    def _ridge(self) -> float:
+        return as_number(self.ridge, "ridge", 1e300)
+
     def _solve(self, fit: Fit) -> Linear:
         return least_squares(fit)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Fit the basis, and then the weights."""
-        rows, ridge = self._read(X), as_number(self.ridge, "ridge", 1e300)
+        rows, ridge = self._read(X), self._ridge()
         targets, n_targets, found = self._targets(y, len(rows))
         if not len(rows):
             raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")

@@ -22,6 +22,7 @@ from fastpr._core.threads import serial_blas
 from fastpr.regress._bases import Basis, expanded
 
 _WELL_POSED = 1e-6  # the least eigenvalue at which the normal equations keep ten digits
+_LEAST_RIDGE = 1e-10  # of the greatest eigenvalue
 _QR_ITEMS = 1 << 15
 
 
@@ -33,6 +34,7 @@ class Fit(NamedTuple):
     weights: Array | None
     ridge: float
     has_intercept: bool
+    moments: ClassMoments | None = None  # if they are known already
 
     def runs(self) -> Iterator[tuple[Array, Array, Array]]:
         for span, terms in expanded(self.basis, self.rows, 2 * self.basis["size"]):
@@ -46,7 +48,48 @@ def _moments(fit: Fit) -> ClassMoments:
             return block_moments(Block(0, Points(terms), weights), 1, "pooled", frozen(targets))
         return block_moments(Block(0, Points(terms), weights, targets), fit.n_targets, "pooled")
 
-    return functools.reduce(merge_moments, (of_run(*run) for run in fit.runs()))
+    return fit.moments or functools.reduce(merge_moments, (of_run(*run) for run in fit.runs()))
+
+
+def _normal_equations(fit: Fit, moments: ClassMoments) -> tuple[Array, Array, Array, Array, float]:
+    """The terms' scatter, that with the targets, both means, and the targets' sum of squares."""
+    (centre, gaps), scatter = moments.centred(moments.shares), moments.scatters[0]
+    size, total = fit.basis["size"], moments.weights.sum()
+    if fit.targets.ndim == 2:
+        cross, levels, centre = scatter[:size, size:], centre[size:], centre[:size]
+        scatter, squares = scatter[:size, :size], scatter.diagonal()[size:].sum()
+    else:
+        cross, levels = gaps.T * moments.weights, moments.shares
+        scatter, squares = scatter + cross @ gaps, total * (levels * (1 - levels)).sum()
+    if fit.has_intercept:
+        return scatter, cross, centre, levels, squares
+    scatter, cross = (
+        scatter + total * np.outer(centre, centre),
+        cross + total * np.outer(centre, levels),
+    )
+    return scatter, cross, centre * 0, levels * 0, squares + total * (levels * levels).sum()
+
+
+def with_best_ridge(fit: Fit) -> Fit:
+    """By Golub, Heath and Wahba's generalised cross-validation.
+
+    Each degree of freedom counts 1.4 times, after Kim and Gu, because plain GCV now and then
+    chooses far too little.
+    """
+    fit, n_rows = fit._replace(moments=_moments(fit)), len(fit.targets)
+    n_rows = n_rows if fit.weights is None else int(np.count_nonzero(fit.weights))
+    assert fit.moments
+    if not fit.moments.is_sound():
+        return fit._replace(ridge=_LEAST_RIDGE * n_rows)
+    with serial_blas():
+        scatter, cross, *_, squares = _normal_equations(fit, fit.moments)
+        values, axes = np.linalg.eigh(scatter)
+        along, values = np.square(axes.T @ cross).sum(axis=1), values.clip(0)
+    ridges = np.geomspace(1, _LEAST_RIDGE, 41)[:, None] * (values[-1] or 1)
+    errors = squares - (along * (values + 2 * ridges) / (values + ridges) ** 2).sum(axis=1)
+    spare = n_rows - 1.4 * (fit.has_intercept + (values / (values + ridges)).sum(axis=1))
+    scores = np.where(spare > 0, errors / np.maximum(spare, 1e-9) ** 2, np.inf)
+    return fit._replace(ridge=float(ridges[scores.argmin(), 0]))
 
 
 def _by_moments(fit: Fit) -> Linear | None:
@@ -54,28 +97,14 @@ def _by_moments(fit: Fit) -> Linear | None:
     moments, size = _moments(fit), fit.basis["size"]
     if not moments.is_sound() or 0 < np.abs(fit.targets[:99]).max() < 1e-100:
         return None
-    (centre, gaps), scatter, total = (
-        moments.centred(moments.shares),
-        moments.scatters[0],
-        moments.weights.sum(),
-    )
     with serial_blas():
-        if fit.targets.ndim == 2:
-            cross, levels, centre = scatter[:size, size:], centre[size:], centre[:size]
-            scatter = scatter[:size, :size]
-        else:
-            cross, levels = gaps.T * moments.weights, moments.shares
-            scatter = scatter + cross @ gaps
-        if not fit.has_intercept:
-            scatter, cross = (
-                scatter + total * np.outer(centre, centre),
-                cross + total * np.outer(centre, levels),
-            )
-            centre, levels = centre * 0, levels * 0
+        scatter, cross, centre, levels, _ = _normal_equations(fit, moments)
         scales, unit = unit_diagonals(scatter + fit.ridge * np.eye(size))
         np.fill_diagonal(unit, 1)  # a constant term then gets a weight of zero
         factor, failed = scipy.linalg.lapack.dpotrf(unit)
-        if failed or scipy.linalg.lapack.dpocon(factor, 1.0)[0] < _WELL_POSED / size**0.5:
+        # A ridge from cross-validation is far less certain than the digits that it may cost.
+        least = 0 if fit.moments else _WELL_POSED / size**0.5
+        if failed or scipy.linalg.lapack.dpocon(factor, 1.0)[0] < least:
             return None
         slopes = scipy.linalg.lapack.dpotrs(factor, cross / scales[:, None])[0]
     return Linear(centre, slopes.T / scales, levels)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, extent_of
+from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, as_weights, extent_of
 from fastpr._core.memory import ALWAYS_FITS, usable_bytes
 from fastpr._core.progress import progress_bar
 from fastpr._core.terms import Power, Squared
@@ -31,6 +31,7 @@ from fastpr.cluster._hierarchy.routes import (
     needs_matrix,
     whole_matrix_bytes,
 )
+from fastpr.cluster._hierarchy.small import small_tree
 from fastpr.distance._metrics import problem_among
 from fastpr.distance._precomputed import first_fault, is_flat
 from fastpr.distance._problem import Problem
@@ -212,6 +213,11 @@ def linkage(
     chosen = _method(method, beta)
     if not isinstance(squared, bool | np.bool_):
         raise ValueError(f"squared must be True or False, got {squared!r}")
+    is_plain = sample_weight is None and max_memory is None and metric == "euclidean"
+    if is_plain and not (optimal_ordering or squared or verbose or kwargs):
+        y = y if type(y) is np.ndarray or is_flat(y) else as_table(y, "y")
+        if (Z := small_tree(y, chosen)) is not None:
+            return Z
     problem = _problem(y, metric, chosen, kwargs)
     n_rows = len(problem.B)
     weights, least_weight = _weights(sample_weight, n_rows, chosen)

@@ -28,7 +28,7 @@ _AHEAD = 48  # a column has one entry a cache line, so each is fetched this many
 _CALL_ENTRIES = 1 << 24
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     distances: Field
     offsets: Field  # entry (i, j), for i < j, is at offsets[i] + j
     sizes: Field
@@ -55,7 +55,7 @@ def _least(values: Memory, start: Value, gone: Memory, first: Value) -> Value:
 
 
 @helper
-def _search_row(state: _State, row: int) -> None:
+def _search_row(state: State, row: int) -> None:
     state.keys[row] = math.inf
     if row + 1 < len(state.keys):
         partner = _least(state.distances, state.offsets[row], state.gone, row + 1)
@@ -64,14 +64,14 @@ def _search_row(state: _State, row: int) -> None:
 
 
 @kernel
-def _search_rows(job: Job, state: _State) -> None:
+def search_rows(job: Job, state: State) -> None:
     for task in job:
         for row in range(task * 16, min(task * 16 + 16, len(state.keys))):
             _search_row(state, row)
 
 
 @helper
-def _update(job: Job, state: _State, method: Method, a: int, b: int, n_live: int) -> None:
+def _update(job: Job, state: State, method: Method, a: int, b: int, n_live: int) -> None:
     """Give slot a the distances of a and b merged. a < b, and b has left `live`."""
     distances, offsets, live, sizes = state.distances, state.offsets, state.live, state.sizes
     gap, row_a, row_b = distances[offsets[a] + b], offsets[a], offsets[b]
@@ -99,10 +99,10 @@ def _update(job: Job, state: _State, method: Method, a: int, b: int, n_live: int
 
 
 @kernel
-def _merge_some(
+def merge_some(
     job: Job,
     team: tuple[int, int],
-    state: _State,
+    state: State,
     method: Method,
     limits: tuple[int, float],
     merges: Merges,
@@ -149,13 +149,13 @@ def merge_matrix(
     n = len(sizes)
     live = np.arange(n)
     offsets = live * n - (live + 1) * (live + 2) // 2
-    state = _State(distances, offsets, sizes.copy(), np.zeros(n), live, np.empty(n), live.copy())
-    _search_rows(-(-n // 16), distances.size / 3, state)
+    state = State(distances, offsets, sizes.copy(), np.zeros(n), live, np.empty(n), live.copy())
+    search_rows(-(-n // 16), distances.size / 3, state)
     merges, done, goal = blank_merges(n - 1), np.zeros(1, np.int64), 0
     while goal == done[0] < n - 1:
         goal = min(n - 1, goal + max(1, _CALL_ENTRIES // n))
         with pool.team(n // _TASK_CLUSTERS if n > _THREADED_CLUSTERS else 1) as team:
-            _merge_some(1, 0, team, state, method, (goal, ceiling), merges, done)
+            merge_some(1, 0, team, state, method, (goal, ceiling), merges, done)
         if progress:
             progress(goal / n)
     return merges.first(int(done[0]))

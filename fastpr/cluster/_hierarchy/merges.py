@@ -69,7 +69,7 @@ def by_height(merges: Merges, n_rows: int | None = None) -> Merges:
 
 
 @kernel
-def _number_clusters(job: Job, merges: Merges, sets: Array, Z: Array) -> None:
+def number_clusters(job: Job, merges: Merges, sets: Array, Z: Array) -> None:
     """`sets` has each row's parent and, for a root, its cluster's number and size."""
     parents, pairs, last = sets[:, 0], merges.pairs, len(Z) - 1
     for _ in job:
@@ -90,5 +90,5 @@ def linkage_matrix(merges: Merges) -> Array:
     """From all the merges, in their final order. Any row may stand for its cluster."""
     Z = np.empty((len(merges.heights), 4))
     sets = np.empty((len(Z) + 1, 3), np.int32 if len(Z) < 2**30 else np.int64)
-    _number_clusters(1, 0, merges, sets, Z)
+    number_clusters(1, 0, merges, sets, Z)
     return Z
