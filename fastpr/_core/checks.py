@@ -1,8 +1,9 @@
 """Turns users' input into the one form that kernels take, or says what is wrong with it."""
 
+import contextlib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -179,13 +180,16 @@ def as_weights(
     if _has_masked(weights):
         values = np.where(weights.mask, np.nan, values)
     values = values if kept is None else values[kept]
-    if not (values.min(initial=0) >= 0 and values.max(initial=0) < math.inf):
+    heaviest = float(values.max(initial=0))
+    if not (values.min(initial=0) >= 0 and heaviest < math.inf):
         at = int(np.argmin((values >= 0) & np.isfinite(values)))
         place = (start or 0) + (at if kept is None else kept[at])
         raise ValueError(
             f"{name} must be finite and non-negative, but {name}[{place}] is {values[at]}"
         )
-    if start is None and not values.any():
+    if heaviest * size > 1e308 and heaviest * float((values / heaviest).sum()) > 1e308:
+        raise OverflowError(f"overflow: the sum of {name} is too large: scale it down")
+    if start is None and not heaviest:
         raise ValueError(f"{name} is all zero: at least one weight must be positive")
     return values
 
@@ -237,6 +241,18 @@ def as_loss(loss: Any, n_classes: int) -> Array:
 def power_of_two_below(value: float, exponent: int = 0) -> float:
     """The power of two that brings `value` just below 2**exponent. Scaling by it is exact."""
     return math.ldexp(1, min(exponent - math.frexp(value)[1], 1023))
+
+
+@contextlib.contextmanager
+def in_range(names: str) -> Iterator[None]:
+    """A block or decorator for NumPy arithmetic that only extreme input takes out of range."""
+    try:
+        with np.errstate(over="raise", divide="raise", invalid="raise"):
+            yield
+    except FloatingPointError as error:
+        raise OverflowError(
+            f"overflow: {names} has values too large or too small to compute with: rescale them"
+        ) from error
 
 
 def unscaled_squares(squares: Any, scale: float) -> Any:

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent
+from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.labels import as_labels, class_codes
+from fastpr._core.labels import as_labels, class_codes, require_countable
 
 
 class Estimator(BaseEstimator):
@@ -61,12 +61,9 @@ class Estimator(BaseEstimator):
             return y
         if labels.ndim != 1:
             labels = column_or_1d(labels, warn=True)
+        require_countable(labels)
         if labels.dtype.kind in "fc" and not (labels == np.round(labels.real)).all():
-            if np.isnan(labels).any():
-                raise ValueError("y contains NaN: drop those rows")
             check_classification_targets(labels)
-        if labels.dtype.kind == "f" and np.isinf(labels).any():
-            raise ValueError("y contains infinity: drop those rows")
         return labels
 
     def _real_targets(self, y: Any, n_rows: int) -> tuple[Array, bool]:
@@ -115,4 +112,22 @@ class Classifier(ClassifierMixin, Estimator):
             return float((found == true).mean())
         from sklearn.metrics import accuracy_score
 
-        return float(accuracy_score(true, found, sample_weight=sample_weight))
+        require_countable(true)
+        return float(
+            accuracy_score(true, found, sample_weight=_score_weights(sample_weight, found))
+        )
+
+
+class Regressor(RegressorMixin, Estimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination of the predictions."""
+        from sklearn.metrics import r2_score
+
+        found = np.asarray(self.predict(X))
+        true, weights = self._real_targets(y, len(found))[0], _score_weights(sample_weight, found)
+        with in_range("X, y or sample_weight"):
+            return float(r2_score(true, found.astype(float), sample_weight=weights))
+
+
+def _score_weights(weights: Any, found: Array) -> Array | None:
+    return None if weights is None else as_weights(weights, len(found), "sample_weight")

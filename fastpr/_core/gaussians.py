@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, in_range
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
 from fastpr._core.linalg import independent_columns, inverse_factors, nullities
@@ -33,6 +33,7 @@ def pooled_covariance(moments: ClassMoments, priors: Array) -> Array:
     return np.einsum("c,c...->...", factors, moments.scatters)
 
 
+@in_range("X or sample_weight")
 def standardised(moments: ClassMoments, priors: Array) -> Standardised:
     scatters, is_full = moments.scatters, moments.scatters.ndim == 3
     gaps = moments.centred(moments.shares)[1] * (moments.weights > 0)[:, None]
@@ -88,6 +89,7 @@ def without_redundancy(standard: Standardised, moments: ClassMoments) -> Standar
     return Standardised(columns[kept], units[kept], gaps[:, kept], covariances)
 
 
+@in_range("X")
 def gaussian_model(
     moments: ClassMoments, priors: Array, kind: str, shrinkage: float = 0.0
 ) -> tuple[Model, Array]:

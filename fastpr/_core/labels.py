@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import numbers
 from typing import Any, NamedTuple
 
@@ -135,6 +136,13 @@ def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
     found = dask.array.unique(y).compute()
     names = as_labels(found, len(found)).names
     return names, y.map_blocks(names.searchsorted, dtype=np.intp)
+
+
+def require_countable(y: Array) -> None:
+    """Float labels must fit an integer, which scikit-learn casts them to."""
+    if y.dtype.kind == "f" and not (largest := float(np.abs(y).max(initial=0))) < 2.0**63:
+        what = "NaN" if math.isnan(largest) else "infinity, or a value too large to be a label"
+        raise ValueError(f"y contains {what}: drop those rows")
 
 
 def require_partition(labels: Labels) -> None:

@@ -40,7 +40,12 @@ def nullities(matrices: Array, flat: float = FLAT) -> Array:
 
 def inverse_factors(matrices: Array) -> Array:
     """For each positive definite matrix of a stack, the lower triangle W with W'W its inverse."""
-    factors = np.linalg.cholesky(matrices)
+    try:
+        factors = np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError as error:
+        raise ValueError(
+            "a covariance is singular to float64's precision: drop far outliers, or use shrinkage"
+        ) from error
     if factors.shape[1] < 64:
         return np.tril(np.linalg.inv(factors))
     from scipy.linalg.lapack import dtrtri

@@ -5,7 +5,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_count, as_weights
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_count,
+    as_floats,
+    as_table,
+    as_weights,
+    finite_extent,
+    in_range,
+)
 from fastpr._core.class_moments import class_moments
 from fastpr._core.data import whole_rows
 from fastpr._core.discriminants import Linear, evaluate
@@ -80,10 +89,18 @@ class PrototypeClassifier(Classifier):
         self.prototype_classes_ = classes[self._owners]
         return self
 
+    def _prototypes(self) -> Array:
+        """Kernels trust the shape, and users do assign prototypes of their own."""
+        table = as_floats(as_table(self.prototypes_, "prototypes_"), FLOAT64, "prototypes_")
+        if table.shape != (shape := (len(self.prototype_classes_), self.n_features_in_)):
+            raise ValueError(f"prototypes_ must have shape {shape}, got {table.shape}")
+        finite_extent(table, "prototypes_")
+        return table
+
     def predict(self, X: ArrayLike) -> Any:
         """Each row's class. Dask input gives a lazy result."""
         found, names = (
-            nearest_centers(self._new_rows(X), self.prototypes_, Reading()),
+            nearest_centers(self._new_rows(X), self._prototypes(), Reading()),
             self.prototype_classes_,
         )
         return (
@@ -92,10 +109,14 @@ class PrototypeClassifier(Classifier):
             else found.map_blocks(names.take, meta=names[:0])
         )
 
+    @in_range("X")
     def _model(self) -> Linear:
         """z'x - |z|^2 / 2. For two classes only differences show, so the first z is the origin."""
-        first = self.prototypes_[0]
-        weights = self.prototypes_ - first * (len(self.classes_) == 2)
+        prototypes = self._prototypes()
+        if len(prototypes) != len(self._owners):
+            raise ValueError(f"prototypes_ must keep the {len(self._owners)} rows of the fit")
+        first = prototypes[0]
+        weights = prototypes - first * (len(self.classes_) == 2)
         constants = (weights * (first * (len(self.classes_) != 2) - weights / 2)).sum(axis=1)
         return Linear(first, weights, constants)
 

@@ -20,6 +20,7 @@ from fastpr._core.checks import (
     extent_of,
     finite_extent,
     frozen,
+    in_range,
 )
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
@@ -159,6 +160,7 @@ def _basis_from_inverse(VI: Any, width: int) -> Array:
     return np.sqrt(np.maximum(values, 0))[:, None] * vectors * scales
 
 
+@in_range("the data")
 def _basis_from_samples(samples: list[Array]) -> Array:
     rows = np.concatenate(samples, dtype=FLOAT64)
     n_rows, width = rows.shape

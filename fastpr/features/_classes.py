@@ -1,5 +1,6 @@
 """Labelled rows, reduced to the moments that a named criterion needs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,9 +84,11 @@ class Classes:
         return Traces(unscaled_squares(total, self.moments.scale))
 
     def _entropy(self, columns: Array) -> Criterion:
-        each = np.divide(self._shares, self._totals, out=self._shares * 0, where=self._totals > 0)
-        shares = each[np.asarray(self._codes)]
-        shares *= 1 if self._weights is None else np.asarray(self._weights, float)
+        codes = np.asarray(self._codes)
+        weights = 1 if self._weights is None else np.asarray(self._weights, float)
+        shares = self._shares[codes] * (
+            weights / np.where(self._totals, self._totals, math.inf)[codes]
+        )
         gaussians = SubsetGaussians(self.moments, self.priors, "full")
         return Entropy(gaussians, self._rows, shares, columns)
 

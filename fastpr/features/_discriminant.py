@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_choice, as_count, as_number
+from fastpr._core.checks import Array, as_choice, as_count, as_number, in_range
 from fastpr._core.gaussians import shrunk, without_redundancy
 from fastpr._core.linalg import inverse_factors
 from fastpr._core.seeds import random_source
@@ -170,12 +170,14 @@ class DiscriminantProjection(Projection):
         if name in SCATTER_FORMS:
             scorer = Swept(name, scatter_form(name, np.eye(count), spread), range(count))
             score = float(scorer.shown(scorer.forward.whole()[1]))
+        with in_range("X"):
+            weights = with_positive_peaks(weights) * (moments.scale / units)
         self._note_columns(X, width := len(classes.titles))
         self.components_, self.mean_ = (
             np.zeros((count, width)),
             moments.centred(priors)[0] / moments.scale,
         )
-        self.components_[:, columns] = with_positive_peaks(weights) * (moments.scale / units)
+        self.components_[:, columns] = weights
         self.eigenvalues_, self.score_ = values[::-1].clip(0), score
         self.classes_, self.n_components_, self.shrinkage_ = classes.classes, count, amounts
         return self

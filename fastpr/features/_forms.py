@@ -143,7 +143,7 @@ class Walker:
         with serial_blas():
             try:
                 factors = inverse_factors(form.matrices[..., :width])
-            except np.linalg.LinAlgError:
+            except ValueError:
                 return None
             inverses = factors.swapaxes(1, 2) @ factors
             vectors = form.start[:, 1:, :width] @ inverses

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import (
+    FLOAT64,
     Array,
     as_choice,
     as_count,
     as_flag,
     as_floats,
     frozen,
+    in_range,
     result_type,
     storage_type,
     unscaled_squares,
@@ -172,47 +174,50 @@ class PCA(Projection):
 
     def _weights(self) -> tuple[Array, Array]:
         if not self.whiten:
-            return self._centre, self.components_
+            return self._centre, self._components()
         deviations = np.where(self._deviations > 0, self._deviations, math.inf)
-        return self._centre, self.components_ / deviations[:, None]
+        with in_range("X"):
+            return self._centre, self._components(len(deviations)) / deviations[:, None]
 
     def inverse_transform(self, X: ArrayLike) -> Any:
         """The rows that have these coordinates."""
         self._require_fitted()
         rows = whole_rows(X)
-        weights = self.components_.T * self._deviations if self.whiten else self.components_.T
+        axes = self._components(self.n_components_)
+        weights = axes.T * self._deviations if self.whiten else axes.T
         return project(rows, np.zeros(self.n_components_), weights, self._centre)
 
     def get_covariance(self) -> Array:
         """That of the probabilistic model: the kept axes, and equal noise along the others."""
         self._require_fitted()
+        axes = self._components(self.n_components_)
         with serial_blas():
-            kept = (
-                self.components_.T * (self._deviations**2 - self.noise_variance_) @ self.components_
-            )
+            kept = axes.T * (self._deviations**2 - self.noise_variance_) @ axes
         return kept + self.noise_variance_ * np.eye(len(kept))
 
+    @in_range("X")
     def score_samples(self, X: ArrayLike) -> Array:
         """Each row's log-likelihood under the probabilistic model."""
-        rows = np.asarray(self._new_rows(X)).astype(float, copy=False)
+        rows = as_floats(np.asarray(self._new_rows(X)), FLOAT64, "X")
+        axes = self._components(self.n_components_)
         width, dropped = rows.shape[1], rows.shape[1] - self.n_components_
         if not self._deviations.all() or (dropped and not self.noise_variance_):
             raise ValueError("the model's covariance is singular: keep fewer components")
-        inside = project(rows, self._centre, self.components_)
+        inside = project(rows, self._centre, axes)
         total = (
             np.square(inside / self._deviations).sum(axis=1) + 2 * np.log(self._deviations).sum()
         )
         if dropped:
-            gaps = rows - project(
-                inside, np.zeros(width - dropped), self.components_.T, self._centre
-            )
+            gaps = rows - project(inside, np.zeros(width - dropped), axes.T, self._centre)
             total += np.einsum("ij,ij->i", gaps, gaps) / self.noise_variance_
             total += dropped * math.log(self.noise_variance_)
         return (total + width * math.log(2 * math.pi)) / -2
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        if not len(scores := self.score_samples(X)):
+            raise ValueError("X has 0 sample(s), and at least 1 is required")
+        return float((scores / len(scores)).sum())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, in_range
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import LOG_POSTERIORS, evaluate
 from fastpr._core.gaussians import gaussian_model, standardised
@@ -25,7 +25,8 @@ class SubsetGaussians:
         columns, units, gaps, covariances = standardised(moments, priors)
         self._centre, width = moments.centred(priors)[0] / moments.scale, moments.origins.shape[1]
         self._gains, self._means = np.zeros(width), np.zeros((len(priors), width))
-        self._gains[columns], self._means[:, columns] = moments.scale / units, gaps
+        with in_range("X"):
+            self._gains[columns], self._means[:, columns] = moments.scale / units, gaps
         self._places = np.searchsorted(columns, np.arange(width)).clip(0, max(0, len(columns) - 1))
         self._covariances, self._is_updated = covariances, len(columns) and not shrinkage
         with np.errstate(divide="ignore"):

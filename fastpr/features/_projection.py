@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from fastpr._core.checks import FLOAT32, FLOAT64, Array, result_type
+from fastpr._core.checks import FLOAT32, FLOAT64, Array, as_table, result_type
 from fastpr._core.discriminants import evaluate, linear
 from fastpr._core.estimator import Estimator
 
@@ -22,8 +22,15 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     components_: Array
     mean_: Array
 
+    def _components(self, count: int | None = None) -> Array:
+        """Users do assign their own. Some methods need the `count` of the fit."""
+        table, width = as_table(self.components_, "components_"), self.n_features_in_
+        if table.shape != (count or len(table) or 1, width):
+            raise ValueError(f"components_ must be ({count or 'm'}, {width}), got {table.shape}")
+        return table
+
     def _weights(self) -> tuple[Array, Array]:
-        return self.mean_, self.components_
+        return self.mean_, self._components()
 
     def transform(self, X: ArrayLike) -> Any:
         """Each row's coordinates. A Dask array gives a lazy result."""

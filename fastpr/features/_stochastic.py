@@ -103,7 +103,8 @@ def annealing(
         trials = run.criterion.scores(_swapped(run, np.tile(start, (8 + 4 * chains, 1))))
         changes = np.abs(trials[np.isfinite(trials)] - score)
         temperature = float(np.median(changes)) / 2 if len(changes) and np.isfinite(score) else 0.0
-    temperature = as_number(temperature, "temperature", 1e308)
+    else:
+        temperature = as_number(temperature, "temperature", 1e300)
     subsets, scores = np.tile(start, (chains, 1)), np.full(chains, score)
     for step in _steps(run, count):
         trials = _swapped(run, subsets)

@@ -1,5 +1,6 @@
 """Criteria that are given the rows themselves: a user's function, or a cross-validated model."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.labels import require_countable
 from fastpr.features._criteria import OneByOne
 
 
@@ -55,9 +57,16 @@ class CrossValidated(OneByOne):
 
         super().__init__(len(columns))
         self.model, self.rows, self.y, self.columns, self._n_jobs = model, rows, y, columns, n_jobs
+        if is_classifier(model):
+            require_countable(y)
         self.folds = list(check_cv(cv, y, classifier=is_classifier(model)).split(rows, y, groups))
         if not self.folds:
             raise ValueError("cv gave no folds")
+        try:
+            for part in itertools.chain(*self.folds):
+                y[part]
+        except IndexError as error:
+            raise ValueError(f"cv must give pairs of arrays of row numbers: {error}") from error
         self._scorer = check_scoring(model, scoring)
 
     def _job(self, columns: Array) -> tuple[Any, ...]:

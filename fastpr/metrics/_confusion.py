@@ -106,11 +106,7 @@ def _count_pairs(true: Labels, decided: Labels, sample_weight: Any) -> Array:
         weights = as_weights(sample_weight, len(true.codes), "sample_weight")
     cells = np.multiply(true.codes, shape[1], dtype=np.intp)
     cells += decided.codes
-    counts = np.bincount(cells, weights, math.prod(shape)).reshape(shape)
-    with np.errstate(over="ignore"):
-        if not np.isfinite(counts.sum()):
-            raise OverflowError("overflow: the sum of sample_weight is too large: scale it down")
-    return counts
+    return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
 
 
 def _as_reject_cost(cost: Any) -> float:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.linalg
 
-from fastpr._core.checks import Array, frozen
+from fastpr._core.checks import Array, frozen, in_range
 from fastpr._core.discriminants import Linear
 from fastpr._core.jit import paced
 from fastpr._core.memory import require_memory
@@ -35,6 +35,7 @@ def _require_finite(values: Array) -> None:
         raise OverflowError("overflow: y is too large, or X has a row too many widths away")
 
 
+@in_range("X or sample_weight")
 def _lms_lesson(fit: Fit, state: State, schedule: Schedule, shares: Array) -> Lesson:
     shape = len(fit.rows), fit.basis["size"]
     require_memory(8 * shape[0] * shape[1], "LMS", "Give the rows to partial_fit in batches.")
@@ -100,7 +101,7 @@ def rls(fit: Fit, state: State, forgetting: float, progress: Progress) -> tuple[
     prior = np.repeat([0, fit.ridge**0.5, 0], [1, size, fit.n_targets])
     factor = np.array(state["factor"] if state else np.diag(prior), order="F")
     height = max(256, _BLOCK_ITEMS // width)
-    with serial_blas():
+    with serial_blas(), in_range("y or sample_weight"):
         for span, terms in expanded(fit.basis, fit.rows):
             targets = fit.targets[span]
             targets = targets if targets.ndim == 2 else targets[:, None] == np.arange(fit.n_targets)

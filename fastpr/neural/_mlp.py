@@ -4,13 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from fastpr._core.checks import Array, as_table
-from fastpr._core.estimator import Classifier
+from fastpr._core.checks import Array, in_range
+from fastpr._core.estimator import Classifier, Regressor
 from fastpr._core.labels import as_labels
-from fastpr.neural._network import Network, is_stochastic
+from fastpr.neural._network import Network, first_layer, is_stochastic
 
 
 def _indicators(y: Any) -> Array | None:
@@ -183,7 +182,7 @@ class MLPClassifier(Classifier, Network):
         return tags
 
 
-class MLPRegressor(RegressorMixin, Network):
+class MLPRegressor(Regressor, Network):
     """A multilayer perceptron for real targets: a drop-in for scikit-learn's.
 
     It has the parameters and attributes of `MLPClassifier`. The loss is the squared error, and the
@@ -212,7 +211,8 @@ class MLPRegressor(RegressorMixin, Network):
             raise ValueError(
                 "early_stopping needs at least 2 rows to hold out: raise validation_fraction"
             )
-        return float(r2_score(targets, found, sample_weight=weights))
+        with in_range("X or y"):
+            return float(r2_score(targets, found, sample_weight=weights))
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train. `y` may have several columns."""
@@ -228,7 +228,7 @@ class MLPRegressor(RegressorMixin, Network):
         is_maxout = isinstance(self.activation, list | tuple) and self.activation[
             len(coefs) - 1 :
         ] in (["maxout"], ("maxout",))
-        n_outputs = as_table(coefs[-1], "coefs").shape[1] // (self.n_pieces if is_maxout else 1)
+        n_outputs = first_layer(coefs[-1:]).shape[1] // (self.n_pieces if is_maxout else 1)
         return self._set_weights(coefs, intercepts, n_outputs, {})
 
     def predict(self, X: ArrayLike) -> Any:

@@ -20,6 +20,7 @@ from fastpr._core.checks import (
     extent_of,
     finite_extent,
     frozen,
+    in_range,
     result_type,
 )
 from fastpr._core.data import is_dask
@@ -58,6 +59,12 @@ def _outputs(network: tuple[Any, ...], parts: list[Array], table: Array) -> Arra
     if not math.isfinite(extent_of(frozen(found)).largest):
         raise OverflowError(f"overflow: the outputs are not finite in {layout.dtype}: scale X down")
     return found
+
+
+def first_layer(coefs: Any) -> Array:
+    if not len(coefs):
+        raise ValueError("coefs must have a matrix for each layer, and has none")
+    return as_table(coefs[0], "coefs")
 
 
 class Network(Estimator):
@@ -168,7 +175,7 @@ class Network(Estimator):
     ) -> Self:
         options = settings(self, self._usual_loss)
         goes_on = hasattr(self, "coefs_") and (is_partial or options.warm_start)
-        table = as_table(self._new_rows(X, len(self.coefs_[0])) if goes_on else X, "X")
+        table = as_table(self._new_rows(X, len(first_layer(self.coefs_))) if goes_on else X, "X")
         if not len(table):
             raise ValueError(f"X has 0 sample(s) (shape={table.shape}), and at least 1 is required")
         if is_partial and options.early_stopping:
@@ -194,10 +201,14 @@ class Network(Estimator):
             options.loss == "log_loss",
         )
         random = random_source(self.random_state, private=False)
-        parts = (
-            self._parts(layout) if goes_on else first_weights(layout, options.init, rows, random)
-        )
-        course = self._course(layout, layout.packed(parts), examples, options, random)
+        with in_range("coefs_" if goes_on else "X"):
+            parts = (
+                self._parts(layout)
+                if goes_on
+                else first_weights(layout, options.init, rows, random)
+            )
+            start = layout.packed(parts)
+        course = self._course(layout, start, examples, options, random)
         course.memory["of"] = options.solver, options.learning_rate_init, kinds
         if is_partial:
             options.max_iter = 1
@@ -272,7 +283,9 @@ class Network(Estimator):
             [as_table(part, "coefs") for part in coefs],
         )
         sizes, kinds = architecture(options, self._usual_output(options, n_outputs > 1))
-        layout = layout_for((len(coefs[0]), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64)
+        layout = layout_for(
+            (len(first_layer(coefs)), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64
+        )
         parts = layout.unpacked(layout.packed(checked_parts(layout, coefs, intercepts, None)))
         self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
         for name in _OF_TRAINING:
@@ -288,7 +301,7 @@ class Network(Estimator):
     def outputs(self, X: Any) -> Any:
         """The last layer's values, of shape (n, n_outputs). A Dask array gives a lazy result."""
         rows = self._new_rows(X)
-        dtype = result_type(rows, np.asarray(self.coefs_[0]))
+        dtype = result_type(rows, first_layer(self.coefs_))
         network = self._sizes, self._kinds, self._pieces, dtype
         forward = functools.partial(_outputs, network, self._parts(layout_for(*network)))
         if is_dask(rows):

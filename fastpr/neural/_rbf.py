@@ -60,7 +60,7 @@ _SHARED_DOC = """
         Least squares, the LMS rule, or recursive least squares. The last two have `partial_fit`.
     ridge : float or "auto", default "auto"
         The penalty on the weights' sum of squares. The intercept has none. "auto" chooses it by
-        generalised cross-validation, for "rls" on the first rows given. For "lms" it is 0.
+        leave-one-out error, for "rls" on the first rows given. For "lms" it is 0.
     fit_intercept : bool, default True
     eta0 : float, optional
         The rate of "lms". By default, one that cannot diverge.

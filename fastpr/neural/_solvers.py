@@ -9,7 +9,7 @@ import numpy as np
 import scipy.optimize
 from scipy.linalg.lapack import dposv
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, in_range
 from fastpr._core.progress import Progress
 from fastpr._core.threads import serial_blas
 from fastpr.neural._gauss_newton import prepare_products
@@ -175,6 +175,7 @@ def descent(course: Course) -> str:
     return reason
 
 
+@in_range("X, y or sample_weight")
 def levenberg_marquardt(course: Course) -> str:
     trainer, options, examples = course.trainer, course.options, course.trainer.examples
     weights, layout, products = trainer.weights, trainer.layout, prepare_products(trainer)

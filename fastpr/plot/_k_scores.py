@@ -41,6 +41,8 @@ def k_scores(
     >>> plot.k_scores(scores, "silhouette").get_ylabel()
     'silhouette'
     """
+    if not hasattr(scores, "best"):
+        raise TypeError(f"scores must be the result of score_k, got {type(scores).__name__}")
     if criterion is not None and criterion not in _TITLES:
         raise ValueError(f"criterion must be one of {', '.join(_TITLES)}, got {criterion!r}")
     ax = axes_or_new(ax)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastpr._core.checks import FLOAT64, Array, as_choice, as_count, as_floats, frozen
+from fastpr._core.checks import FLOAT64, Array, as_choice, as_count, as_floats, frozen, in_range
 from fastpr._core.class_moments import class_moments
 from fastpr._core.discriminants import evaluate, linear
 from fastpr._core.jit import kernel
@@ -56,6 +56,7 @@ def _bent(values: Array, curve: str, gains: Array) -> Array:
     return values
 
 
+@in_range("X")
 def standard_scales(rows: Array, weights: Array | None) -> tuple[Array, Array]:
     """Each column's mean, and one over its deviation, or zero if it is constant."""
     moments = class_moments(rows, "diagonal", sample_weight=weights)
@@ -141,7 +142,9 @@ def _widths(centers: Array, rule: Any, n_neighbors: int) -> Array:
 
 def radial(centers: Array, curve: str, width: Any, n_neighbors: int) -> Basis:
     """Functions of the distance in widths, so that the data's units do not matter."""
-    widths = _widths(centers, width, n_neighbors)
+    with in_range("X, centers or width"):
+        widths = _widths(centers, width, n_neighbors)
+        np.reciprocal(widths)  # as `expand` will need
     return {"kind": curve, "size": len(centers), "centers": centers, "widths": widths}
 
 

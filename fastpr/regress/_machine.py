@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import clone
 
 from fastpr._core.checks import (
     Array,
@@ -20,15 +20,20 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.discriminants import LABELS, Linear, evaluate
-from fastpr._core.estimator import Classifier, Estimator
+from fastpr._core.estimator import Classifier, Estimator, Regressor
 from fastpr._core.labels import as_labels
 from fastpr._core.linear import decisions
 from fastpr._core.seeds import random_source
 from fastpr.cluster._representatives import representatives
-from fastpr.regress._bases import Basis, expand, expanded, polynomial, radial, sigmoidal
+from fastpr.regress._bases import Basis, expanded, polynomial, radial, sigmoidal
 from fastpr.regress._solve import Fit, least_squares
 
 _OWN_OPTIONS = {"degree": ("polynomial",), "n_units": ("radial", "sigmoidal"), "width": ("radial",)}
+
+
+def _finite_copy(terms: Array) -> Array:
+    finite_extent(as_floats(terms, storage_type(terms), "the terms"), "the terms")
+    return np.array(terms)
 
 
 class Machine(Estimator):
@@ -85,8 +90,7 @@ class Machine(Estimator):
 
     def expand(self, X: Any) -> Array:
         """Each row's terms."""
-        rows = self._new_rows(X, None, self._read)
-        return np.array(expand(self._basis, rows))
+        return self._outputs(X, lambda _, terms: _finite_copy(terms))
 
     @property
     def weights_(self) -> Array:
@@ -98,7 +102,7 @@ class Machine(Estimator):
         return constants - (weights * centre).sum(axis=1)
 
 
-class RegressorMachine(RegressorMixin, Machine):
+class RegressorMachine(Regressor, Machine):
     _is_flat: bool
 
     def _targets(self, y: Any, n_rows: int) -> tuple[Array, int, dict[str, Any]]:

@@ -12,17 +12,18 @@ import numpy as np
 import scipy.linalg
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, as_floats, finite_extent, frozen, storage_type
+from fastpr._core.checks import Array, as_floats, finite_extent, frozen, in_range, storage_type
 from fastpr._core.class_moments import ClassMoments, block_moments, merge_moments
 from fastpr._core.discriminants import Linear
 from fastpr._core.linalg import unit_diagonals
 from fastpr._core.memory import require_memory
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.threads import serial_blas
-from fastpr.regress._bases import Basis, expanded
+from fastpr.regress._bases import Basis, expand, expanded
 
 _WELL_POSED = 1e-6  # the least eigenvalue at which the normal equations keep ten digits
 _LEAST_RIDGE = 1e-10  # of the greatest eigenvalue
+_JUDGED_ROWS = 2048
 _QR_ITEMS = 1 << 15
 
 
@@ -51,45 +52,46 @@ def _moments(fit: Fit) -> ClassMoments:
     return fit.moments or functools.reduce(merge_moments, (of_run(*run) for run in fit.runs()))
 
 
-def _normal_equations(fit: Fit, moments: ClassMoments) -> tuple[Array, Array, Array, Array, float]:
-    """The terms' scatter, that with the targets, both means, and the targets' sum of squares."""
+def _normal_equations(fit: Fit, moments: ClassMoments) -> tuple[Array, Array, Array, Array]:
+    """The terms' scatter, that with the targets, and both means."""
     (centre, gaps), scatter = moments.centred(moments.shares), moments.scatters[0]
     size, total = fit.basis["size"], moments.weights.sum()
     if fit.targets.ndim == 2:
         cross, levels, centre = scatter[:size, size:], centre[size:], centre[:size]
-        scatter, squares = scatter[:size, :size], scatter.diagonal()[size:].sum()
+        scatter = scatter[:size, :size]
     else:
         cross, levels = gaps.T * moments.weights, moments.shares
-        scatter, squares = scatter + cross @ gaps, total * (levels * (1 - levels)).sum()
+        scatter = scatter + cross @ gaps
     if fit.has_intercept:
-        return scatter, cross, centre, levels, squares
+        return scatter, cross, centre, levels
     scatter, cross = (
         scatter + total * np.outer(centre, centre),
         cross + total * np.outer(centre, levels),
     )
-    return scatter, cross, centre * 0, levels * 0, squares + total * (levels * levels).sum()
+    return scatter, cross, centre * 0, levels * 0
 
 
 def with_best_ridge(fit: Fit) -> Fit:
-    """By Golub, Heath and Wahba's generalised cross-validation.
-
-    Each degree of freedom counts 1.4 times, after Kim and Gu, because plain GCV now and then
-    chooses far too little.
-    """
-    fit, n_rows = fit._replace(moments=_moments(fit)), len(fit.targets)
-    n_rows = n_rows if fit.weights is None else int(np.count_nonzero(fit.weights))
-    assert fit.moments
-    if not fit.moments.is_sound():
-        return fit._replace(ridge=_LEAST_RIDGE * n_rows)
+    """The greatest whose leave-one-out error, on evenly spaced rows, is within 2% of the least."""
+    fit = fit._replace(moments=(moments := _moments(fit)))
+    if not moments.is_sound():
+        return fit._replace(ridge=_LEAST_RIDGE * len(fit.targets))
+    some = slice(None, None, -(-len(fit.targets) // _JUDGED_ROWS))
+    terms, targets = expand(fit.basis, fit.rows[some]), fit.targets[some]
+    targets = targets if targets.ndim == 2 else targets[:, None] == np.arange(fit.n_targets)
+    weights = np.ones(len(terms)) if fit.weights is None else fit.weights[some]
     with serial_blas():
-        scatter, cross, *_, squares = _normal_equations(fit, fit.moments)
+        scatter, cross, centre, levels = _normal_equations(fit, moments)
         values, axes = np.linalg.eigh(scatter)
-        along, values = np.square(axes.T @ cross).sum(axis=1), values.clip(0)
-    ridges = np.geomspace(1, _LEAST_RIDGE, 41)[:, None] * (values[-1] or 1)
-    errors = squares - (along * (values + 2 * ridges) / (values + ridges) ** 2).sum(axis=1)
-    spare = n_rows - 1.4 * (fit.has_intercept + (values / (values + ridges)).sum(axis=1))
-    scores = np.where(spare > 0, errors / np.maximum(spare, 1e-9) ** 2, np.inf)
-    return fit._replace(ridge=float(ridges[scores.argmin(), 0]))
+        ridges = np.geomspace(1, _LEAST_RIDGE, 21) * (values[-1] or 1)
+        places, gains = (terms - centre) @ axes, 1 / (values.clip(0)[:, None] + ridges)
+        leverages = (places**2 @ gains + fit.has_intercept / moments.weights.sum()) * weights[
+            :, None
+        ]
+        fitted = np.tensordot(places, gains[..., None] * (axes.T @ cross)[:, None], 1)
+    errors = np.square(fitted + (levels - targets)[:, None]).sum(axis=2)
+    scores = (errors / (1 - leverages).clip(1e-12) ** 2 * weights[:, None]).sum(axis=0)
+    return fit._replace(ridge=float(ridges[(scores <= 1.02 * scores.min()).argmax()]))
 
 
 def _by_moments(fit: Fit) -> Linear | None:
@@ -98,7 +100,7 @@ def _by_moments(fit: Fit) -> Linear | None:
     if not moments.is_sound() or 0 < np.abs(fit.targets[:99]).max() < 1e-100:
         return None
     with serial_blas():
-        scatter, cross, centre, levels, _ = _normal_equations(fit, moments)
+        scatter, cross, centre, levels = _normal_equations(fit, moments)
         scales, unit = unit_diagonals(scatter + fit.ridge * np.eye(size))
         np.fill_diagonal(unit, 1)  # a constant term then gets a weight of zero
         factor, failed = scipy.linalg.lapack.dpotrf(unit)
@@ -172,6 +174,7 @@ def _least_norm(terms: Array, targets: Array, ridge: float, noise: float, grain:
     return slopes
 
 
+@in_range("X, y or sample_weight")
 def _by_qr(fit: Fit) -> Linear:
     (factor, origin), size = _triangle(fit), fit.basis["size"]
     if fit.has_intercept:
