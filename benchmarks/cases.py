@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.class_jobs import Bayes, Classify, Confusion, Regress, Wrapper
+from benchmarks.command_jobs import Command
 from benchmarks.datasets import describe, load, load_labelled
 from benchmarks.feature_jobs import (
     Components,
@@ -160,4 +161,5 @@ CASES = {
     "hopfield-projection": Case(Memory("projection", "sync"), (200, 1024), F32, 5),
     "hopfield-storkey": Case(Memory("storkey", "sync"), (150, 1024), F32, 5),
     "hopfield-continuous": Case(Salesman(), (10, 2), F64, 5),
+    "command-1Mx16": Case(Command(8), (1_000_000, 16), F64, 3),
 }

@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.labels import as_labels
 from fastpr._core.pieces import Reading
 from fastpr._core.pool import pool
 from fastpr._core.progress import progress_bar
@@ -47,6 +49,7 @@ def _warm_kmeans(wide: Array) -> None:
 def _warm_metric(wide: Array, metric: str, options: dict[str, Any]) -> None:
     for n_rows in 1, 16:
         cdist(wide[:n_rows], wide[:99], metric, **options)
+    cdist(wide[:300], wide[:300], metric, **options)
     for n_queries, n_rows in (1, 99), (9, 99), (99, 99), (99, 300):
         nearest(wide[:n_rows], wide[:n_queries], 2, metric, **options)
     if "correlation" not in metric:
@@ -54,16 +57,44 @@ def _warm_metric(wide: Array, metric: str, options: dict[str, Any]) -> None:
 
 
 def _warm_linkage(wide: Array, method: str) -> None:
-    for rows in wide, wide[:, :3], wide[:99]:
+    for rows in wide, wide[:, :3], wide[:99], wide[:500]:
         cut(linkage(rows, method), 2)
+
+
+def _warm_models(wide: Array) -> None:
+    # Here, because they load scikit-learn.
+    from fastpr import classify, features, neural, regress
+
+    rows, labels = wide[:300, :8], np.arange(300) % 3
+    as_labels(np.zeros(len(wide) * 3, np.int64), len(wide) * 3)
+    features.select(rows, labels, 4, search="branch_and_bound")
+    features.fuzzy_index(rows, labels)
+    for transformer in features.PCA(2), features.PCA(9), features.Fuzzifier():
+        transformer.fit_transform(wide[:20]), transformer.fit_transform(wide[:99])
+    for kind in "full", "pooled", "diagonal":
+        model = classify.GaussianBayes(kind).fit(rows, labels)
+        model.predict(rows), model.predict_proba(rows), model.decision_function(rows)
+    models = [
+        classify.KNeighborsClassifier(),
+        regress.LeastSquaresRegressor("polynomial"),
+        neural.RBFClassifier(random_state=0),
+        neural.Perceptron(max_iter=1, random_state=0),
+        *(
+            neural.MLPClassifier(4, solver=solver, max_iter=1, random_state=0)
+            for solver in ("adam", "lm")
+        ),
+    ]
+    with warnings.catch_warnings(action="ignore"):  # that they have not converged
+        for each in models:
+            each.fit(rows, labels).predict(rows)
 
 
 def warmup(verbose: bool = False) -> None:
     """Compile the kernels now, or load them from the disk cache, so that later calls do not wait.
 
     It covers K-means and ISODATA in memory, `cdist`, `pdist` and `nearest` with every named metric
-    but no ``w``, and linkage and the scores with Euclidean distance. Anything else compiles at its
-    first use.
+    but no ``w``, linkage and the scores with Euclidean distance, and the usual settings of the
+    feature methods, classifiers and feed-forward networks. Anything else compiles at its first use.
 
     Parameters
     ----------
@@ -81,6 +112,7 @@ def warmup(verbose: bool = False) -> None:
     for dtype in np.float64, np.float32, np.uint8:
         table = values.astype(dtype)
         steps.append(functools.partial(_warm_kmeans, table))
+        steps.append(functools.partial(_warm_models, table))
         steps += [functools.partial(_warm_metric, table, *metric) for metric in _METRICS]
     for method in "single", "average", "ward", "centroid":
         steps.append(functools.partial(_warm_linkage, values, method))

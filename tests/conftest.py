@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The tests run in two processes, whose idle threads would otherwise spin against each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 ROOT = Path(__file__).parents[1]
 
 settings.register_profile(
@@ -31,6 +35,15 @@ def allocated(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that compile from nothing are spread evenly, so that each process gets its share."""
+    long = [item for item in items if item.get_closest_marker("cold")]
+    rest = [item for item in items if item not in long]
+    for at, item in enumerate(long):
+        rest.insert(at * len(items) // len(long), item)
+    items[:] = rest
 
 
 @pytest.fixture

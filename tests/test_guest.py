@@ -11,9 +11,12 @@ import threadpoolctl
 
 import fastpr
 from fastpr._core.threads import _blas, serial_blas
+from fastpr.classify import GaussianBayes, LeastSquaresClassifier
 from fastpr.cluster import isodata, kmeans, linkage
 from fastpr.distance import cdist, nearest, pdist
+from fastpr.features import PCA, select
 from fastpr.metrics import scatter_criteria, silhouette_samples
+from fastpr.neural import MLPClassifier
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork or CPU affinity")
 layers = pytest.mark.parametrize("layer", ["default", "workqueue"])
@@ -46,6 +49,11 @@ def fingerprint(seed=0):
         kmeans(small, 9, refine=True, random_state=0).centers,
     ]
     parts.append(kmeans(rng.normal(size=(150_000, 2)), 4, random_state=0, max_iter=5).centers)
+    y = (X[:, 0] + X[:, 1] ** 2 > 1).astype(int) + (X[:, 2] > 1)
+    parts += [PCA(5).fit_transform(X), PCA(5).fit_transform(X.reshape(400, -1))]
+    parts.append(select(X, y, 12, "divergence", "branch_and_bound").history["score"])
+    parts += [GaussianBayes().fit(X, y).predict_proba(X), LeastSquaresClassifier().fit(X, y).coef_]
+    parts.append(MLPClassifier(random_state=0).partial_fit(X, y, [0, 1, 2]).coefs_)
     return joblib.hash(parts)
 
 

@@ -6,9 +6,12 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import fastpr
+from fastpr.classify import GaussianBayes
 from fastpr.cluster import KMeans, kmeans, linkage
 from fastpr.distance import cdist, nearest, pdist
+from fastpr.features import PCA, separability
 from fastpr.metrics import silhouette_samples, sum_of_squares
+from fastpr.neural import MLPRegressor
 
 VALUES = np.random.default_rng(0).integers(1, 100, size=(60, 4)).astype(np.float64)
 ENTRIES = {
@@ -17,11 +20,15 @@ ENTRIES = {
     "nearest": lambda X: nearest(X, k=2)[0],
     "kmeans": lambda X: kmeans(X, 3, random_state=0).centers,
     "transform": lambda X: KMeans(3, random_state=0).fit(X).transform(X),
+    "pca": lambda X: PCA(2).fit_transform(X),
+    "bayes": lambda X: GaussianBayes().fit(X, LABELS).predict_proba(X),
+    "network": lambda X: MLPRegressor(3, random_state=0).partial_fit(X, LABELS).predict(X),
 }
 LABELS = np.arange(len(VALUES)) % 3
 ALWAYS_FLOAT64 = {
     "linkage": lambda X: linkage(X, "average"),
     "silhouette": lambda X: silhouette_samples(X, LABELS),
+    "separability": lambda X: separability(X, LABELS),
     "sum_of_squares": lambda X: sum_of_squares(X, LABELS),
 }
 EVERY = ENTRIES | ALWAYS_FLOAT64

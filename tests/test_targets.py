@@ -13,6 +13,7 @@ KERNEL_TESTS = [
     "tests/test_streams.py",
     "tests/test_linkage.py",
     "tests/test_metrics.py",
+    "tests/test_malformed.py",
     "tests/test_moments.py",
     "tests/test_select.py",
     "tests/test_fuzzy.py",
@@ -45,12 +46,14 @@ PLAIN = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
         pytest.param(PLAIN, 16, id="no-extensions"),
     ],
 )
+@pytest.mark.cold
 def test_the_kernels_on_another_target(python, tmp_path, variables, register_bytes):
+    chosen = QUICK if register_bytes else f"{QUICK} or test_malformed"
     code = f"""
         import pytest
         from fastpr._core.target import REGISTER_BYTES
         assert {register_bytes} in (None, REGISTER_BYTES)
-        options = ["-qx", "-p", "no:cacheprovider", "-k", {QUICK!r}]
+        options = ["-qx", "-n0", "-p", "no:cacheprovider", "-k", {chosen!r}]
         raise SystemExit(pytest.main(options + {KERNEL_TESTS}))
     """
     assert " passed" in python(code, NUMBA_CACHE_DIR=tmp_path, **variables)

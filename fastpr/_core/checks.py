@@ -74,6 +74,11 @@ def as_table(data: Any, name: str) -> Array:
     return data
 
 
+def require_samples(rows: Any) -> None:
+    if rows.shape[0] == 0:
+        raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+
+
 def result_type(*tables: Array) -> np.dtype[Any]:
     """float32 if all are float32 or float16, and otherwise float64."""
     for table in tables:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, extent_of, frozen, scale_for_squares
+from fastpr._core.checks import Array, extent_of, frozen, require_samples, scale_for_squares
 from fastpr._core.data import Data
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
@@ -289,8 +289,7 @@ def class_moments(
 
     The rows are checked and scaled only if the first try shows that they need it.
     """
-    if rows.shape[0] == 0:
-        raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+    require_samples(rows)
     width = rows.shape[1]
     needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
     require_memory(needed, "the covariances", "Use fewer columns.")

@@ -121,12 +121,23 @@ class Classifier(ClassifierMixin, Estimator):
 class Regressor(RegressorMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination of the predictions."""
+        found = np.asarray(self.predict(X))
+        true = self._real_targets(y, len(found))[0]
+        return determination(true, found, _score_weights(sample_weight, found))
+
+
+def determination(true: Array, found: Array, weights: Array | None) -> float:
+    """scikit-learn's `r2_score`, whose checks outlast a prediction. `true` has columns."""
+    with in_range("X, y or sample_weight"):
+        if weights is None and len(true) > 1 and true.shape[1] == 1 and found.size == true.size:
+            spread = np.square(true - true.mean(dtype=float)).sum()
+            if spread:
+                return float(
+                    1 - np.square(true.ravel() - found.ravel(), dtype=float).sum() / spread
+                )
         from sklearn.metrics import r2_score
 
-        found = np.asarray(self.predict(X))
-        true, weights = self._real_targets(y, len(found))[0], _score_weights(sample_weight, found)
-        with in_range("X, y or sample_weight"):
-            return float(r2_score(true, found.astype(float), sample_weight=weights))
+        return float(r2_score(true, found.astype(float), sample_weight=weights))
 
 
 def _score_weights(weights: Any, found: Array) -> Array | None:

@@ -10,7 +10,7 @@ import numpy as np
 from fastpr._core.checks import Array, in_range
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
-from fastpr._core.linalg import independent_columns, inverse_factors, nullities
+from fastpr._core.linalg import are_nearly_flat, independent_columns, inverse_factors, nullities
 from fastpr._core.threads import serial_blas
 
 _LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.05, 0.5  # for a singular covariance
@@ -66,7 +66,7 @@ def shrunk(
         amounts = np.where(flat, np.clip(flat / width, _LEAST_SHRINKAGE, _MOST_SHRINKAGE), amounts)
         # A covariance that only just has full rank would lose every row to a shrunk one.
         if is_full and (flat * is_present).any():
-            amounts = np.maximum(amounts, _LEAST_SHRINKAGE * (nullities(covariances, 0.01) > 0))
+            amounts = np.maximum(amounts, _LEAST_SHRINKAGE * are_nearly_flat(covariances, 0.01))
     if not amounts.any():
         return covariances, amounts
     sphere = (amounts * np.where(sizes > 0, sizes, 1))[:, None]

@@ -1,7 +1,5 @@
 """Symmetric matrices, whatever the features' units. Call under `serial_blas`."""
 
-import contextlib
-
 import numpy as np
 
 from fastpr._core.checks import Array
@@ -29,13 +27,21 @@ def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
     return scales, matrices / scales[..., None] / scales[..., None, :]
 
 
-def nullities(matrices: Array, flat: float = FLAT) -> Array:
+def nullities(matrices: Array) -> Array:
     """In how many directions each positive semi-definite matrix of a stack is flat."""
-    units = unit_diagonals(matrices)[1]
-    with contextlib.suppress(np.linalg.LinAlgError):  # far quicker than the eigenvalues
-        np.linalg.cholesky(units - flat * np.eye(units.shape[1]))
-        return np.zeros(len(units), np.intp)
-    return (np.linalg.eigvalsh(units) <= flat).sum(axis=1)
+    from scipy.linalg.lapack import dpstrf
+
+    return np.array(
+        [len(unit) - dpstrf(unit.T, tol=FLAT)[2] for unit in unit_diagonals(matrices)[1]]
+    )
+
+
+def are_nearly_flat(matrices: Array, least: float) -> Array:
+    """Whether each, at a unit diagonal, has an eigenvalue below `least`."""
+    from scipy.linalg.lapack import dpotrf
+
+    shifted = unit_diagonals(matrices)[1] - least * np.eye(matrices.shape[1])
+    return np.array([dpotrf(matrix.T)[1] > 0 for matrix in shifted])
 
 
 def inverse_factors(matrices: Array) -> Array:

@@ -43,7 +43,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> NDArray[np.float64]:
-    zeros = aligned_empty(shape, np.float64)
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
+    zeros = aligned_empty(shape, dtype)
     zeros.fill(0)
     return zeros

@@ -67,8 +67,17 @@ def serial_blas() -> Iterator[None]:
     Callers take turns. Some libraries keep the limit by thread and others by process, and only
     setting and restoring it on one thread is right for both.
     """
-    with _blas_turn, _blas().limit(limits=1):
-        yield
+    with _blas_turn:
+        # Not threadpoolctl's `limit`, whose survey of the libraries outlasts a small solve.
+        counts = [(library, library.get_num_threads()) for library in _blas().lib_controllers]
+        changed = [(library, count) for library, count in counts if count and count > 1]
+        try:
+            for library, _ in changed:
+                library.set_num_threads(1)
+            yield
+        finally:
+            for library, count in changed:
+                library.set_num_threads(count)
 
 
 if hasattr(os, "register_at_fork"):

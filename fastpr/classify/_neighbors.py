@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_choice, as_count, as_table
+from fastpr._core.checks import Array, as_choice, as_count, as_table, require_samples
 from fastpr._core.estimator import Classifier
 from fastpr._core.labels import as_labels
 from fastpr._core.memory import require_memory
@@ -85,8 +85,7 @@ class KNeighborsClassifier(Classifier):
             as_choice(self.weights or "uniform", "weights", ("uniform", "distance"))
         rows = _table(X).copy(order="C")
         classes, codes, _ = as_labels(self._class_targets(y), len(rows))
-        if not len(rows):
-            raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+        require_samples(rows)
         Index(rows, self.metric, self._options()).nearest(rows[:0], 1)  # checks rows and metric
         self._note_columns(X, rows.shape[1])
         self._rows, self._codes, self._index = rows, codes, self._index_of(rows)

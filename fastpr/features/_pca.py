@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import (
-    FLOAT64,
     Array,
     as_choice,
     as_count,
@@ -22,6 +21,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.class_moments import ClassMoments, class_moments
 from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.discriminants import evaluate, linear
 from fastpr._core.labels import class_codes
 from fastpr._core.threads import serial_blas
 from fastpr.features._projection import Projection, project
@@ -198,18 +198,21 @@ class PCA(Projection):
     @in_range("X")
     def score_samples(self, X: ArrayLike) -> Array:
         """Each row's log-likelihood under the probabilistic model."""
-        rows = as_floats(np.asarray(self._new_rows(X)), FLOAT64, "X")
+        rows = np.asarray(self._new_rows(X))
         axes = self._components(self.n_components_)
         width, dropped = rows.shape[1], rows.shape[1] - self.n_components_
         if not self._deviations.all() or (dropped and not self.noise_variance_):
             raise ValueError("the model's covariance is singular: keep fewer components")
-        inside = project(rows, self._centre, axes)
+        inside = evaluate(linear(self._centre, axes), rows)
         total = (
             np.square(inside / self._deviations).sum(axis=1) + 2 * np.log(self._deviations).sum()
         )
         if dropped:
-            gaps = rows - project(inside, np.zeros(width - dropped), axes.T, self._centre)
-            total += np.einsum("ij,ij->i", gaps, gaps) / self.noise_variance_
+            size, origin = max(1, 2**16 // width), np.zeros(width - dropped)
+            for top in range(0, len(rows), size):  # few enough to stay in the cache
+                gaps = project(inside[top : top + size], origin, axes.T, self._centre)
+                gaps -= rows[top : top + size].astype(float, copy=False)
+                total[top : top + size] += np.einsum("ij,ij->i", gaps, gaps) / self.noise_variance_
             total += dropped * math.log(self.noise_variance_)
         return (total + width * math.log(2 * math.pi)) / -2
 

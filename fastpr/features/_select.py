@@ -1,7 +1,6 @@
 """`select`: the checks, and the choice of a criterion and a search."""
 
 import functools
-import inspect
 import math
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from fastpr._core.checks import Array, as_choice, as_count, as_number, as_table, frozen
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
+from fastpr._core.signatures import parameters_of
 from fastpr.features._classes import Classes, column_names
 from fastpr.features._columns import as_flags, plan_columns
 from fastpr.features._criteria import Criterion
@@ -78,7 +78,7 @@ def _prepare(
         raise ValueError(f"{', '.join(folds)} can be used only with an estimator as the criterion")
     if is_named:
         classes = Classes(X, y, criterion, **filters)
-        varies = np.isin(np.arange(len(classes.titles)), classes.standard.columns)
+        varies = np.bincount(classes.standard.columns, minlength=len(classes.titles)) > 0
         return varies, classes.separators(), classes.criterion
     rows, y = as_table(X, "X"), None if y is None and not is_model else frozen(np.asarray(y))
     if y is not None and y.shape[:1] != rows.shape[:1]:
@@ -90,7 +90,7 @@ def _prepare(
 
 def _search_for(name: str, options: dict[str, Any], is_counted: bool, is_timed: bool) -> Any:
     search = SEARCHES[as_choice(name, "search", SEARCHES)]
-    known = list(inspect.signature(search).parameters)[1:]
+    known = list(parameters_of(search))[1:]
     if unknown := sorted(options.keys() - known):
         raise TypeError(
             f"search {name!r} takes {', '.join(known) or 'no options'}, not {unknown[0]}"

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import get_tags
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import FLOAT32, FLOAT64, Array, extent_of, frozen
 from fastpr._core.data import is_dask
 from fastpr._core.estimator import Estimator
+from fastpr._core.signatures import parameters_of
 from fastpr.features._select import select
 
 
@@ -70,20 +71,25 @@ class FeatureSelector(SelectorMixin, Estimator):
 
     def fit(self, X: ArrayLike, y: Any = None, groups: Any = None) -> Self:
         """Choose the columns."""
-        params = self.get_params(deep=False)
+        params = {name: getattr(self, name) for name in parameters_of(FeatureSelector)}
         options = params.pop("search_params") or {}
         if isinstance(self.criterion, str):
             y = self._class_targets(y)
         found = select(X, y, **params, **options, groups=groups)
         self._note_columns(X, width := found.history["support"].shape[1])
-        self.selection_, self.support_ = found, np.isin(np.arange(width), found.features)
+        self.selection_, self.support_ = found, np.bincount(found.features, minlength=width) > 0
         self.features_, self.score_ = found.features, found.score
         self.optimal_, self.history_ = found.optimal, found.history
         return self
 
     def transform(self, X: Any) -> Any:
         """The chosen columns. A Dask array gives a lazy result."""
-        return self._new_rows(X)[:, self.features_] if is_dask(X) else super().transform(X)
+        if is_dask(X):
+            return self._new_rows(X)[:, self.features_]
+        is_float = self._is_plain(X) and X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
+        if is_float and len(rows := self._new_rows(X)) and extent_of(frozen(rows)).largest < np.inf:
+            return rows.take(self.features_, axis=1)
+        return super().transform(X)
 
     def _get_support_mask(self) -> Array:
         self._require_fitted()

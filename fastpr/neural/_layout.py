@@ -12,7 +12,7 @@ import numpy as np
 
 from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper
-from fastpr._core.memory import aligned_empty, require_memory
+from fastpr._core.memory import aligned_zeros, require_memory
 from fastpr._core.simd import Field
 from fastpr._core.target import REGISTER_BYTES
 
@@ -61,12 +61,6 @@ def layer_at(net: Net, at: int) -> Layer:
     # fmt: on
 
 
-def zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    out = aligned_empty(shape, dtype)
-    out.fill(0)
-    return out
-
-
 class Layout:
     def __init__(
         self, sizes: tuple[int, ...], kinds: tuple[str, ...], pieces: int, dtype: Any
@@ -108,7 +102,7 @@ class Layout:
         return found
 
     def packed(self, parts: Sequence[Array]) -> Array:
-        flat = zeros((self.size,), self.dtype)
+        flat = aligned_zeros((self.size,), self.dtype)
         for view, part in zip(self.views(flat), parts, strict=True):
             view[...] = part.reshape(view.shape)
         return flat

@@ -4,10 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
 
 from fastpr._core.checks import Array, in_range
-from fastpr._core.estimator import Classifier, Regressor
+from fastpr._core.estimator import Classifier, Regressor, determination
 from fastpr._core.labels import as_labels
 from fastpr.neural._network import Network, first_layer, is_stochastic
 
@@ -212,7 +211,7 @@ class MLPRegressor(Regressor, Network):
                 "early_stopping needs at least 2 rows to hold out: raise validation_fraction"
             )
         with in_range("X or y"):
-            return float(r2_score(targets, found, sample_weight=weights))
+            return determination(targets, found, weights)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train. `y` may have several columns."""

@@ -21,6 +21,7 @@ from fastpr._core.checks import (
     finite_extent,
     frozen,
     in_range,
+    require_samples,
     result_type,
 )
 from fastpr._core.data import is_dask
@@ -173,11 +174,10 @@ class Network(Estimator):
     def _train(
         self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
     ) -> Self:
-        options = settings(self, self._usual_loss)
+        options = settings(self, Network, self._usual_loss)
         goes_on = hasattr(self, "coefs_") and (is_partial or options.warm_start)
         table = as_table(self._new_rows(X, len(first_layer(self.coefs_))) if goes_on else X, "X")
-        if not len(table):
-            raise ValueError(f"X has 0 sample(s) (shape={table.shape}), and at least 1 is required")
+        require_samples(table)
         if is_partial and options.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         rows = _checked_rows(table, FLOAT64 if options.solver == "lm" else result_type(table))
@@ -279,7 +279,7 @@ class Network(Estimator):
         self, coefs: Any, intercepts: Any, n_outputs: int, found: dict[str, Any]
     ) -> Self:
         options, coefs = (
-            settings(self, self._usual_loss),
+            settings(self, Network, self._usual_loss),
             [as_table(part, "coefs") for part in coefs],
         )
         sizes, kinds = architecture(options, self._usual_output(options, n_outputs > 1))

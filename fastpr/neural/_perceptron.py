@@ -18,6 +18,7 @@ from fastpr._core.checks import (
     as_table,
     finite_extent,
     frozen,
+    require_samples,
     storage_type,
 )
 from fastpr._core.estimator import Classifier
@@ -244,8 +245,7 @@ class Perceptron(Classifier):
         return self
 
     def _lesson(self, rows: Array, targets: Array, n_classes: int) -> Lesson:
-        if not len(rows):
-            raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+        require_samples(rows)
         if n_classes < 2:
             raise ValueError("y has one class, and a perceptron needs two or more")
         if not (rate := as_number(self.eta0, "eta0", 1e300)):

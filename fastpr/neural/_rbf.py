@@ -19,6 +19,7 @@ from fastpr._core.checks import (
     as_table,
     as_weights,
     finite_extent,
+    require_samples,
 )
 from fastpr._core.discriminants import Linear, evaluate
 from fastpr._core.memory import require_memory
@@ -276,8 +277,7 @@ class _Network(Machine):
             rows = super()._new_rows(X, None, self._read)
         else:
             raise ValueError(f"it was fitted with solver={self._solved_by!r}: fit it again")
-        if not len(rows):
-            raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+        require_samples(rows)
         return rows
 
     def _learn(self, X: Any, rows: Array, targets: Array, count: int, weights: Any) -> None:

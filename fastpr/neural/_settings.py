@@ -1,6 +1,5 @@
 """A network's parameters, checked and with each solver's defaults; and its first weights."""
 
-import inspect
 import math
 from types import SimpleNamespace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number
+from fastpr._core.signatures import parameters_of
 from fastpr.neural._layout import ACTIVATIONS, PRELU, Layer, Layout
 
 ALIASES = {
@@ -59,9 +59,9 @@ def activation_name(name: Any) -> str:
     return ALIASES.get(as_choice(name, "activation", [*ACTIVATIONS, *ALIASES]), name)
 
 
-def settings(model: Any, usual_loss: str) -> SimpleNamespace:
-    params, usual = vars(model), inspect.signature(type(model).__init__).parameters
-    found = {name: params[name] for name in list(usual)[1:]}
+def settings(model: Any, kind: type, usual_loss: str) -> SimpleNamespace:
+    params, usual = vars(model), parameters_of(kind)
+    found = {name: params[name] for name in usual}
     solver = as_choice(found["solver"], "solver", (*_BATCHED, "lbfgs", *MATLAB))
     for name, readers in _READ_BY.items():
         unset = usual[name].default, _DEFAULTS.get(name, [usual[name].default])[0]

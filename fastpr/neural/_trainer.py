@@ -1,14 +1,18 @@
 """A network with its examples and working memory: what every solver drives."""
 
 import contextlib
+import functools
 import math
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.memory import aligned_zeros
 from fastpr._core.pool import SERIAL, pool
 from fastpr.neural._activations import Examples
-from fastpr.neural._layout import PRELU, Layout, Net, zeros
+from fastpr.neural._layout import PRELU, Layout, Net
 from fastpr.neural._steps import LOSS, MEASURE, PENALTY, POSITION, SQUARE, Plan, Room, train
 
 # In nanoseconds of one core.
@@ -44,7 +48,7 @@ class Trainer:
     ) -> None:
         """It minimises `scale` times (the rows' losses + alpha |W|^2 / 2) over their weight."""
         self.layout, self.weights, self.examples = layout, weights, examples
-        self.net = Net(layout.table, weights, zeros((layout.n_transposed,), layout.dtype))
+        self.net = Net(layout.table, weights, aligned_zeros((layout.n_transposed,), layout.dtype))
         self._row_cost, self.state = 3 * layout.row_cost + 15, np.zeros(8)
         most = min(batch_rows / _LEAST_PART_ROWS, batch_rows * self._row_cost / _PART_COST)
         parts = 1 << max(
@@ -52,12 +56,12 @@ class Trainer:
         )
         blocks = _blocks(layout)
         self.room = Room(
-            zeros((parts, layout.work_size), layout.dtype),
-            zeros((parts, layout.size), layout.dtype),
-            zeros((parts, 8), float),
+            aligned_zeros((parts, layout.work_size), layout.dtype),
+            aligned_zeros((parts, layout.size), layout.dtype),
+            aligned_zeros((parts, 8), float),
             blocks,
-            zeros((len(blocks), 8), float),
-            zeros((4, layout.size), layout.dtype),
+            aligned_zeros((len(blocks), 8), float),
+            aligned_zeros((4, layout.size), layout.dtype),
         )
         slice_rows = max(parts * _LEAST_PART_ROWS, int(_CALL_COST / self._row_cost))
         self.plan = Plan(MEASURE, batch_rows, slice_rows, alpha, scale)
@@ -95,9 +99,21 @@ class Trainer:
 
     def measure(self, order: Array | None = None) -> tuple[float, float, float]:
         """`means` of one batch of all the examples, or of some. `gradient` gets the gradient."""
-        examples = self.examples if order is None else self.examples._replace(order=order)
-        self.advance(self.plan._replace(batch_rows=len(examples.order)), examples=examples)
-        return self.means(len(examples.order))
+        if order is not None:
+            some = self.examples._replace(order=order)
+            self.advance(self.plan._replace(batch_rows=len(order)), examples=some)
+            return self.means(len(order))
+        self._measure_all()
+        return self.means(len(self.examples.order))
+
+    @functools.cached_property
+    def _measure_all(self) -> Callable[[], None]:
+        """Solvers call it at every step, so a small one is prepared once."""
+        plan = self.plan._replace(batch_rows=len(self.examples.order))
+        if len(self.room.work) > 1 or plan.batch_rows > plan.slice_rows:
+            return functools.partial(Trainer.advance, weakref.proxy(self), plan)
+        args = self.net, self.examples, self.room, plan, self.state, (1, 0, _NO_HISTORY)
+        return train.prepare(1, 0, SERIAL, *args)
 
     @property
     def gradient(self) -> Array:

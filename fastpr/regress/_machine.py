@@ -16,6 +16,7 @@ from fastpr._core.checks import (
     as_table,
     as_weights,
     finite_extent,
+    require_samples,
     result_type,
     storage_type,
 )
@@ -59,8 +60,7 @@ class Machine(Estimator):
         """Fit the basis, and then the weights."""
         rows, ridge = self._read(X), self._ridge()
         targets, n_targets, found = self._targets(y, len(rows))
-        if not len(rows):
-            raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
+        require_samples(rows)
         weights = (
             None if sample_weight is None else as_weights(sample_weight, len(rows), "sample_weight")
         )
