@@ -1,9 +1,8 @@
-"""The `fastpr` command."""
+"""`fastpr demo` and `fastpr warmup`, which need no extras."""
 
 import argparse
 import sys
 import time
-from collections.abc import Sequence
 from importlib import resources
 
 import fastpr
@@ -11,7 +10,7 @@ import fastpr
 _BANDS = ("blue", "green", "red", "NIR", "SWIR1", "SWIR2")
 
 
-def _demo(args: argparse.Namespace) -> None:
+def demo(args: argparse.Namespace) -> None:
     import numpy as np
 
     with (resources.files("fastpr") / "data" / "landsat7_olinda.npz").open("rb") as file:
@@ -47,7 +46,7 @@ def _engine() -> str:
     return f"threads: {worker_count()}, vectors: {8 * REGISTER_BYTES}-bit"
 
 
-def _warmup(_: argparse.Namespace) -> None:
+def warmup(_: argparse.Namespace) -> None:
     from fastpr._core.cache import KernelCache
 
     started = time.perf_counter()
@@ -55,26 +54,3 @@ def _warmup(_: argparse.Namespace) -> None:
     if (folder := KernelCache.last_folder) is None:
         raise OSError("no cache folder is writable, so nothing was kept: set NUMBA_CACHE_DIR")
     print(f"Kernels ready in {time.perf_counter() - started:.1f} s, and kept in {folder}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="fastpr", description="Fast classical pattern recognition."
-    )
-    parser.add_argument("--version", action="version", version=f"fastpr {fastpr.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="command")
-    demo = commands.add_parser("demo", help="cluster a Landsat scene with K-means")
-    demo.add_argument("-k", "--clusters", type=int, default=8, help="default: %(default)s")
-    demo.set_defaults(run=_demo)
-    commands.add_parser("warmup", help="compile the kernels into the disk cache").set_defaults(
-        run=_warmup
-    )
-    args = parser.parse_args(argv)
-    try:
-        args.run(args)
-    except (ValueError, OSError) as error:
-        print(f"fastpr: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
