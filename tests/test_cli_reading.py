@@ -37,13 +37,16 @@ SAME = {
     "thousands with spaces": thousands(EUROPEAN, "\\1\u202f\\2"),
     "currency": thousands(CLEAN, r'"$\1,\2"'),
     "per cent": thousands(CLEAN, r"\1\2%"),
+    "units": thousands(CLEAN, r"\1\2 g"),
+    "units and decimal commas": re.sub(r",\d+", r"\g<0>mm", EUROPEAN),
+    "title with a year": "Survey,of,2024,birds\n" + CLEAN,
     "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", "   "),
     "padded": CLEAN.replace(",", " , "),
-    "padded quotes": re.sub(r",(\w+)$", r', "\1, c"', CLEAN, flags=re.M),
+    "padded quotes": re.sub(r"\w+$", r'"\g<0>, c"', CLEAN.replace(",", ", "), flags=re.M),
     "all quoted": re.sub(r"[\w.]+", r'"\g<0>"', CLEAN),
     "title": "Weights, 2024\n\n" + CLEAN,
     "padded titles": "Survey,,,\nRows,12,,\n,,,\n" + CLEAN,
@@ -96,7 +99,9 @@ def test_the_option_in_the_message_settles_a_file(fastpr, name):
     assert_clean(fastpr.report(f"cluster in.csv -k 2 {option}" + " oops" * (option == "--na")))
 
 
-@pytest.mark.parametrize("cell", ["1.5O", "<5", "inf", "1e999", '"2,5"', "#DIV/0!", "5%", "(3)"])
+@pytest.mark.parametrize(
+    "cell", ["1.5O", "<5", "inf", "1e999", '"2,5"', "#DIV/0!", "5%", "$5", "5 cm", "(3)"]
+)
 @pytest.mark.parametrize("row", [0, 7, 11])
 def test_a_stray_cell_is_never_passed_over(fastpr, row, cell):
     write(with_cell(row, 1, cell).replace("kind\n", "kind\n\n"))
@@ -109,6 +114,11 @@ def test_an_unclear_decimal_mark_is_asked_for(fastpr, mark, mean):
     write("a;b\n1,500;7\n2,500;7\n")
     assert "line 2: '1,500'" in fastpr.error("cluster in.csv -k 1")
     assert fastpr.report(f"cluster in.csv -k 1 --decimal {mark}")["centers"] == [[mean]]
+
+
+def test_mixed_units_are_not_taken_for_text(fastpr):
+    write("a,b\n1,2 kg\n2,900 g\n")
+    assert "line 2: '2 kg'" in fastpr.error("cluster in.csv -k 1")
 
 
 def test_one_column_of_decimal_commas_is_not_cut_in_two(fastpr):

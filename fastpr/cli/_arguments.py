@@ -43,10 +43,11 @@ def options_named(args: argparse.Namespace) -> Iterator[None]:
     names = "|".join(name for name in vars(args) if "_" in name)
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OverflowError, MemoryError) as error:
         text = re.sub(rf"\b({names})\b(=?)", lambda m: flag(m[1]) + " " * len(m[2]), str(error))
         text = re.sub(r"\b(search|ridge|metric)=", r"--\1 ", text)
-        raise ValueError(re.sub(r"\bX\b", "the data", text)) from error
+        kind = MemoryError if isinstance(error, MemoryError) else ValueError
+        raise kind(re.sub(r"\bX\b", "the data", text)) from error
 
 
 def numbers_in(text: str) -> range | None:
@@ -125,6 +126,7 @@ def _add_cluster(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("linkages").add_argument
     add("--height", type=float, metavar="X", help="cut the tree here, instead of at -k")
     add("--beta", type=float, metavar="X", help="for the flexible linkages. Default: -0.25")
+    add("--max-memory", type=float, metavar="BYTES", help="default: half of what may be used")
     command.set_defaults(run=("_cluster", "run"))
 
 

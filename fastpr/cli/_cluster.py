@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ITERATIVE = ("random_state", "max_iter", "tol")
 _RULES = ("min_size", "split_std", "merge_distance", "max_merges", "min_clusters", "max_clusters")
-_LINKAGE = ("metric", "height")
+_LINKAGE = ("metric", "height", "max_memory")
 _OPTIONS = {
     "kmeans": (*_ITERATIVE, "metric", "n_init", "refine"),
     "isodata": (*_ITERATIVE, *_RULES),
@@ -44,6 +44,8 @@ def _method_options(args: argparse.Namespace) -> dict[str, Any]:
     own = _OPTIONS.get(args.method, _LINKAGE)
     others = [name for names in _OPTIONS.values() for name in names if name not in own]
     refuse(args, others, f"--method {args.method}")
+    if args.metric == "precomputed":
+        raise UsageError("the file must hold rows: for distances, call fastpr.cluster.linkage")
     if args.n_clusters is not None and args.height is not None:
         raise UsageError("give -k or --height, not both")
     if args.n_clusters is None and args.height is None:

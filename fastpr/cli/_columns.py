@@ -11,6 +11,7 @@ from fastpr._core.checks import Array
 from fastpr.cli._numbers import (
     MISSING,
     NUMBER_LIKE,
+    WITH_UNIT,
     careful_values,
     decimal_mark,
     plain_values,
@@ -74,10 +75,8 @@ class Columns:
         rows = (values.is_null() & cells.is_not_null()).arg_true()
         if len(rows):
             odd = tidied(cells.gather(rows), [*MISSING, *(self.args.na or ())])
-            # Among plain numbers, 5% is not 5.
-            is_mixed = values.is_finite().any() and odd.str.contains("%", literal=True).any()
-            known = odd.str.replace("%", "x") if is_mixed else odd
-            values = values.clone().scatter(rows, careful_values(known, self.decimal))
+            careful = careful_values(odd, self.decimal, not values.is_finite().any())
+            values = values.clone().scatter(rows, careful)
             cells = cells.clone().scatter(rows, odd)
         return cells, values
 
@@ -128,7 +127,7 @@ class Columns:
         count = int(np.isfinite(values).sum())
         if len(strays):
             texts = cells.gather(strays).cast(pl.String).str.strip_chars()
-            count += int(texts.str.contains(NUMBER_LIKE).sum())
+            count += int(texts.str.contains(f"{NUMBER_LIKE}|{WITH_UNIT}").sum())
             if is_named or 2 * count >= len(cells) - cells.null_count():
                 raise _stray_error(self.table, column, cells, strays)
             return f"text, apart from {count:,} of its cells" if count else "text"

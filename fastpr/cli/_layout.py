@@ -33,12 +33,18 @@ class Layout(NamedTuple):
         return self.first.line
 
 
+def _is_padded(text: str, separator: str) -> bool:
+    """Whether a space is part of the separator. That matters only before a quotation mark."""
+    is_usual = 2 * text.count(f"{separator} ") > text.count(separator)
+    return separator == " " or (is_usual and f'{separator} "' in text)
+
+
 def records(text: str, separator: str, start: int = 1) -> Iterator[Record]:
     """Those that are not blank, from line `start` on."""
     lines = (found[0] for found in itertools.islice(LINE.finditer(text), start - 1, None))
     if separator == " ":
         lines = (line.strip(" \r\n") + "\n" for line in lines)
-    is_padded = separator == " " or f'{separator} "' in text[: 1 << 16]
+    is_padded = _is_padded(text[: 1 << 16], separator)
     reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=is_padded)
     line = start
     try:
@@ -93,18 +99,21 @@ def _is_word(cell: str) -> bool:
     return cell.strip().lower() not in MISSING and not is_number_like(cell)
 
 
-def _is_scale(cells: list[str]) -> bool:
-    """Whether numbers look like the names of columns: 0, 1, 2, or years, or wavelengths."""
+def _scale(cells: list[str]) -> str | None:
+    """The kind of column names that these numbers could be, if any."""
+    cells = [cell.strip() for cell in cells if cell.strip()]
     try:
-        values = [float(cell) for cell in cells if cell.strip()]
+        values = [float(cell) for cell in cells]
     except ValueError:
-        return False
-    steps = {b - a for a, b in itertools.pairwise(values)}
+        return None
+    steps, is_whole = {b - a for a, b in itertools.pairwise(values)}, all(map(str.isdigit, cells))
     if not steps or min(steps) <= 0:
-        return False
-    is_whole = all(cell.strip().isdigit() for cell in cells if cell.strip())
-    is_even = len(steps) == 1 and (len(values) > 2 or values == [0, 1])
-    return len(values) >= 8 or (is_whole and (is_even or 1800 <= values[0] < values[-1] <= 2100))
+        return None
+    if is_whole and 1800 <= values[0] < values[-1] <= 2100:
+        return "years"
+    if is_whole and len(steps) == 1 and (len(values) > 2 or values == [0, 1]):
+        return "positions"
+    return "wavelengths" if len(values) >= 8 else None
 
 
 def _filled(record: Record) -> set[str]:
@@ -127,12 +136,14 @@ def _find_header(head: list[Record], width: int) -> Record | None:
         words, numbers = sum(map(_is_word, cells)), sum(map(is_number_like, cells))
         if words > numbers:
             named.append(record)
-        elif numbers and sum(map(bool, map(str.strip, record.cells))) >= min(width, 3):
+        elif (
+            numbers and not words and sum(map(bool, map(str.strip, record.cells))) >= min(width, 3)
+        ):
             break  # with fewer cells, it may be a detail above the table, such as a date
     if named:
         return max(named, key=lambda record: len(_filled(record)))
     first, *others = ([record.cells[column] for column in numeric] for record in even[:3])
-    if any(map(_is_word, first)) or (_is_scale(first) and not any(map(_is_scale, others))):
+    if any(map(_is_word, first)) or _scale(first) not in (None, *map(_scale, others)):
         raise ValueError(
             f"line {even[0].line} ({quoted(', '.join(even[0].cells))}) may be a header or a row: "
             "pass --header or --no-header" + _with_skip(head, even[0])

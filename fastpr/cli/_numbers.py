@@ -18,6 +18,9 @@ NUMBER_LIKE = (
     rf"^[-+\u2212(<>~]?{_UNIT}?\s?[-+\u2212]?[.,]?\d+(?:(?:[,\s'\u2019]\d{{3}})+|(?:\.\d{{3}})+)?"
     rf"(?:[.,]\d*)?(?:[eE][-+]?\d+)?\s?{_UNIT}?[-)]?$"
 )
+_SUFFIX = r"[\p{L}°][\p{L}/]{0,4}[23]?"  # such as kg or km/h
+WITH_UNIT = rf"^[-+]?[\d.,]*\d\s{_SUFFIX}$"
+_AFFIX = rf"{_UNIT}|\s{_SUFFIX}$|[\p{{L}}°]{{1,3}}$"
 _SAMPLE_CELLS = 50_000
 
 
@@ -35,13 +38,12 @@ def tidied(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     )
 
 
+def _normalized(cells: pl.Series) -> pl.Series:
+    return cells.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+
+
 def _without_unit(cells: pl.Series) -> pl.Series:
-    """A sign such as $ or % is dropped only if every cell has it, so that none changes scale."""
-    cells = cells.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
-    units = cells.drop_nulls().str.extract(f"({_UNIT})").unique()
-    if len(units) != 1 or units[0] is None:
-        return cells
-    return cells.str.replace(f"^([-+]?){_UNIT} ?| ?{_UNIT}$", "${1}")
+    return cells.str.replace(_AFFIX, "").str.strip_chars()
 
 
 def _values(cells: pl.Series, decimal: str | None) -> pl.Series:
@@ -63,16 +65,20 @@ def plain_values(cells: pl.DataFrame, decimal: str | None) -> pl.DataFrame:
     return cells.with_columns(text.cast(pl.Float64, strict=False))
 
 
-def careful_values(cells: pl.Series, decimal: str | None) -> pl.Series:
-    return _values(_without_unit(cells), decimal)
+def careful_values(cells: pl.Series, decimal: str | None, is_whole: bool = True) -> pl.Series:
+    """A unit such as $, % or kg is dropped only if the whole column has it: 5% is not 5."""
+    cells = _normalized(cells)
+    units = cells.drop_nulls().str.extract(_AFFIX, 0).str.strip_chars()
+    has_unit = is_whole and units.n_unique() == 1 and not units.has_nulls()
+    return _values(_without_unit(cells) if has_unit else cells, decimal)
 
 
 def decimal_mark(cells: pl.DataFrame, separator: str, lines: Array) -> str | None:
     """The mark that most cells need, in an even sample of the rows. None if none needs one."""
     step = 1 + cells.height * cells.width // _SAMPLE_CELLS
     sample = cells.gather_every(step)
-    texts = pl.concat(sample.get_columns(), rechunk=True).str.normalize("NFKC")
-    texts = texts.str.replace_all(f"{_UNIT}|\u2212", "").str.strip_chars()
+    texts = pl.concat(sample.get_columns(), rechunk=True).str.strip_chars()
+    texts = _without_unit(_normalized(texts))
     point, comma = _values(texts, "."), _values(texts, ",")
     points = (point.is_not_null() & comma.is_null()).sum()
     commas = (comma.is_not_null() & point.is_null()).sum()
