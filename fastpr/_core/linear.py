@@ -20,6 +20,20 @@ def coefficients(model: Linear) -> tuple[Array, Array]:
     return weights, constants - (weights * centre).sum(axis=1)
 
 
+class HasCoefficients:
+    def _coefficients(self) -> tuple[Array, Any]:
+        """Raises AttributeError if the model is not linear."""
+        raise NotImplementedError
+
+    @property
+    def coef_(self) -> Array:
+        return self._coefficients()[0]
+
+    @property
+    def intercept_(self) -> Any:
+        return self._coefficients()[1]
+
+
 def decisions(model: Any, rows: Any) -> Any:
     """Each class's discriminant or, for two, the second's less the first's."""
     scores = evaluate(model._replace(constants=model.constants.clip(-1e300)), rows)

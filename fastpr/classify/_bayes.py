@@ -28,12 +28,12 @@ from fastpr._core.discriminants import (
 from fastpr._core.estimator import Classifier
 from fastpr._core.gaussians import gaussian_model
 from fastpr._core.labels import class_codes
-from fastpr._core.linear import coefficients, decisions
+from fastpr._core.linear import HasCoefficients, coefficients, decisions
 
 _KINDS = "full", "pooled", "diagonal"
 
 
-class GaussianBayes(Classifier):
+class GaussianBayes(HasCoefficients, Classifier):
     """The Bayes classifier for Gaussian classes, fitted in one pass.
 
     Posteriors do not depend on the columns' units. Constant columns are left out, and so are
@@ -154,11 +154,3 @@ class GaussianBayes(Classifier):
         if self._kind != "pooled":
             raise AttributeError("only covariance='pooled' is linear, and has coef_ and intercept_")
         return coefficients(Linear(*self._discriminants))
-
-    @property
-    def coef_(self) -> Array:
-        return self._coefficients()[0]
-
-    @property
-    def intercept_(self) -> Array:
-        return self._coefficients()[1]

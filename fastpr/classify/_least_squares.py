@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fastpr._core.discriminants import Linear
 from fastpr._core.linear import coefficients
 from fastpr.regress._machine import ClassifierMachine, PhiMachine
 
@@ -36,4 +35,4 @@ class LeastSquaresClassifier(ClassifierMachine, PhiMachine):
     __module__ = "fastpr.classify"  # a pickle names only public modules
 
     def _coefficients(self) -> tuple[Any, Any]:
-        return coefficients(Linear(*self._linear))
+        return coefficients(self._linear_model())

@@ -20,14 +20,14 @@ from fastpr._core.data import whole_rows
 from fastpr._core.discriminants import Linear, evaluate
 from fastpr._core.estimator import Classifier
 from fastpr._core.labels import class_codes
-from fastpr._core.linear import coefficients
+from fastpr._core.linear import HasCoefficients, coefficients
 from fastpr._core.pieces import Reading
 from fastpr._core.seeds import random_source
 from fastpr.cluster._predict import nearest_centers
 from fastpr.cluster._representatives import representatives
 
 
-class PrototypeClassifier(Classifier):
+class PrototypeClassifier(HasCoefficients, Classifier):
     """The class of the nearest prototype, by Euclidean distance. Ties go to the first.
 
     Parameters
@@ -134,11 +134,3 @@ class PrototypeClassifier(Classifier):
         if not np.array_equal(self._owners, np.arange(len(self.classes_))):
             raise AttributeError("coef_ and intercept_ need exactly one prototype for each class")
         return coefficients(self._model())
-
-    @property
-    def coef_(self) -> Array:
-        return self._coefficients()[0]
-
-    @property
-    def intercept_(self) -> Array:
-        return self._coefficients()[1]

@@ -43,7 +43,8 @@ class Found(NamedTuple):
 def _method_options(args: argparse.Namespace) -> dict[str, Any]:
     own = _OPTIONS.get(args.method, _LINKAGE)
     others = [name for names in _OPTIONS.values() for name in names if name not in own]
-    refuse(args, others, f"--method {args.method}")
+    # A linkage repeats under any seed, so one command line serves every method.
+    refuse(args, [name for name in others if name != "random_state"], f"--method {args.method}")
     if args.metric == "precomputed":
         raise UsageError("the file must hold rows: for distances, call fastpr.cluster.linkage")
     if args.n_clusters is not None and args.height is not None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from fastpr import features
 from fastpr._core.checks import Array
-from fastpr.cli._arguments import UsageError, given, options_named, refuse
+from fastpr.cli._arguments import UsageError, given, options_named
 from fastpr.cli._columns import numeric_gaps
 from fastpr.cli._dataset import Dataset, prepare
 from fastpr.cli._numbers import NO_CLASS, tidied
@@ -19,8 +19,6 @@ from fastpr.cli._read import read_table
 from fastpr.cli._report import show
 from fastpr.cli._table import Table, as_series, counted, listed, quoted
 from fastpr.cli._write import TABLES, check_paths, picture, write_table
-
-_RANDOM_SEARCHES = ("genetic", "annealing", "tabu")
 
 
 def _label_cells(table: Table, name: str) -> tuple[int | None, pl.Series]:
@@ -115,8 +113,6 @@ def _report(
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.search not in _RANDOM_SEARCHES:
-        refuse(args, ["random_state"], f"--search {args.search}")
     check_paths(args, TABLES)
     table = read_table(args)
     label, cells = _label_cells(table, args.label)

@@ -48,4 +48,5 @@ class LeastSquaresRegressor(RegressorMachine, PhiMachine):
     __module__ = "fastpr.regress"  # a pickle names only public modules
 
     def _coefficients(self) -> tuple[Any, Any]:
-        return (self.weights_[0], self.bias_[0]) if self._is_flat else (self.weights_, self.bias_)
+        weights, bias = self._linear_model().weights, self.bias_
+        return (weights[0], bias[0]) if self._is_flat else (weights, bias)

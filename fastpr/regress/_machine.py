@@ -23,7 +23,7 @@ from fastpr._core.checks import (
 from fastpr._core.discriminants import LABELS, Linear, evaluate
 from fastpr._core.estimator import Classifier, Estimator, Regressor
 from fastpr._core.labels import as_labels
-from fastpr._core.linear import decisions
+from fastpr._core.linear import HasCoefficients, decisions
 from fastpr._core.seeds import random_source
 from fastpr.cluster._representatives import representatives
 from fastpr.regress._bases import Basis, expanded, polynomial, radial, sigmoidal
@@ -144,7 +144,7 @@ class ClassifierMachine(Classifier, Machine):
         return self._outputs(X, decisions)
 
 
-class PhiMachine(Machine):
+class PhiMachine(HasCoefficients, Machine):
     def __init__(
         self,
         basis: Any = "linear",
@@ -187,19 +187,7 @@ class PhiMachine(Machine):
         centers = representatives(rows, count, weights, random)
         return radial(centers, "gaussian", "neighbors" if self.width is None else self.width, 10)
 
-    def _coefficients(self) -> tuple[Any, Any]:
-        raise NotImplementedError
-
-    def _require_linear(self) -> None:
+    def _linear_model(self) -> Linear:
         if self._basis["kind"] != "linear":
             raise AttributeError("only the linear basis has coef_ and intercept_: see weights_")
-
-    @property
-    def coef_(self) -> Array:
-        self._require_linear()
-        return self._coefficients()[0]
-
-    @property
-    def intercept_(self) -> Any:
-        self._require_linear()
-        return self._coefficients()[1]
+        return Linear(*self._linear)
