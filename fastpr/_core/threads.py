@@ -11,6 +11,7 @@ from typing import Any
 
 _limit: ContextVar[int | None] = ContextVar("fastpr_threads", default=None)
 _blas_turn = threading.RLock()
+_is_blas_held = False
 
 
 @contextlib.contextmanager
@@ -67,17 +68,17 @@ def serial_blas() -> Iterator[None]:
     Callers take turns. Some libraries keep the limit by thread and others by process, and only
     setting and restoring it on one thread is right for both.
     """
+    global _is_blas_held
     with _blas_turn:
-        # Not threadpoolctl's `limit`, whose survey of the libraries outlasts a small solve.
-        counts = [(library, library.get_num_threads()) for library in _blas().lib_controllers]
-        changed = [(library, count) for library, count in counts if count and count > 1]
-        try:
-            for library, _ in changed:
-                library.set_num_threads(1)
+        if _is_blas_held:  # by this thread, further out
             yield
-        finally:
-            for library, count in changed:
-                library.set_num_threads(count)
+            return
+        with _blas().limit(limits=1):
+            _is_blas_held = True
+            try:
+                yield
+            finally:
+                _is_blas_held = False
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,5 +1,6 @@
 """The solvers' drivers. Each trains in place, adds to the record, and gives why it stopped."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -177,6 +178,13 @@ def descent(course: Course) -> str:
 
 @in_range("X, y or sample_weight")
 def levenberg_marquardt(course: Course) -> str:
+    # Taking the limit outlasts a small step, so a small fit takes it once.
+    work = len(course.trainer.examples.order) * len(course.trainer.layout.places) ** 2
+    with serial_blas() if work < 1e7 else contextlib.nullcontext():
+        return _damped_steps(course)
+
+
+def _damped_steps(course: Course) -> str:
     trainer, options, examples = course.trainer, course.options, course.trainer.examples
     weights, layout, products = trainer.weights, trainer.layout, prepare_products(trainer)
     places, mu = layout.places, options.mu
