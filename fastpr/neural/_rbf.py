@@ -254,7 +254,10 @@ class _Network(Machine):
         if state and self.solver == "rls" and self.ridge not in ("auto", self.ridge_):
             raise ValueError(f"'rls' took ridge={self.ridge_} at the start: fit again to change it")
         if isinstance(self.ridge, str) and self.solver != "lms":
-            fit = fit._replace(ridge=self.ridge_) if state else with_best_ridge(fit)
+            if state is None or (not state and len(fit.rows) >= 2 * fit.basis["size"]):
+                fit = with_best_ridge(fit)
+            else:  # a first batch this small says nothing of the noise
+                fit = fit._replace(ridge=self.ridge_ if state else 1e-3)
         with progress_bar(self.solver, self.verbose) as progress:
             if self.solver == "lms":
                 model, found = lms(fit, state or {}, self._schedule(state is not None), progress)
