@@ -22,7 +22,7 @@ def public_names(package):
 
 def test_every_public_name_has_an_entry(python, tmp_path):
     python(f"""
-        import runpy, pathlib, warnings
+        import runpy, pathlib, warnings, matplotlib.axes
         build = runpy.run_path({str(ROOT / "docs" / "api.py")!r})["build"]
         warnings.simplefilter("error", UserWarning)
         build(pathlib.Path({str(tmp_path)!r}))

@@ -113,6 +113,7 @@ def test_a_pickled_model_holds_no_rows(X):
     assert_array_equal(pickle.loads(stored).predict(2 * X), model.labels_.compute())
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 def test_state_left_by_an_earlier_run_is_never_read(X, monkeypatch):
     """As in a pool of processes, which is not told when a run ends."""
     monkeypatch.setattr(dask_blocks, "_MEMOS", {})

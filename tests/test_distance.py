@@ -288,3 +288,8 @@ def test_small_calls_give_the_bits_of_the_general_route(rng, metric, dtype):
         general = cdist(A, B, metric, out=np.empty((m, n), "f4" if dtype == "f4" else "f8"))
         assert_array_equal(cdist(A, B, metric), general, strict=True)
         assert_array_equal(pdist(B, metric), pdist(B, metric, out=np.empty_like(pdist(B))))
+
+
+def test_one_far_integer_leaves_the_others_their_distances():
+    X = np.array([[-(2**63), 2**62], [0, 2**62 + 4], [3, 2**62]])
+    assert pdist(X)[-1] == 5

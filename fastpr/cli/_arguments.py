@@ -4,6 +4,7 @@ import argparse
 import codecs
 import contextlib
 import re
+import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,6 +21,16 @@ class UsageError(ValueError):
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would take a no-data value such as -3.4e38 for an option."""
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            if words[-1:] == ["--na"] and not word.startswith("--"):
+                words[-1] += f"={word}"
+            else:
+                words.append(word)
+        return super().parse_args(words, namespace)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")
 
@@ -98,6 +109,7 @@ def _add_shared(command: argparse.ArgumentParser, output: str) -> None:
     add("--separator", type=_separator, help=f"a character, or {', '.join(SEPARATORS)}")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=either, help="whether the first line names the columns")
+    add("--keep-empty", action="store_true", default=None, help="keep rows of empty cells")
     add("--totals", action=either, help="whether the last row is a total")
     add("--skip-lines", type=_lines, action="extend", metavar="LIST", help="such as 1-3,40")
     add("--array", metavar="NAME", help="the array of a .npz file")

@@ -16,12 +16,13 @@ from fastpr.cli._numbers import (
     decimal_mark,
     plain_values,
     tidied,
+    unit_of,
 )
 from fastpr.cli._table import Table, quoted
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|code|zip|zipcode|postcode|phone|index_level_\d+__)$|^id[\W_]"
-    r"|^(index|idx|row|rowid|rownames?|no|nr|#|unnamed: \d+)\.?$"
+    r"|^(index|idx|row|rowid|rownames?|(?-i:[Nn]o)|nr|#|unnamed: \d+)\.?$"
     r"|(row|sample|serial|record|case|account|order)[\W_]?(number|num|no)\.?$)|[a-z]I[dD]$"
 )
 _TOTAL = re.compile(
@@ -93,15 +94,25 @@ class Columns:
                 break
         return found
 
-    def _has_totals(self) -> bool:
-        if self.args.totals is not None or self.table.lines is None or self.cells.height < 3:
-            return bool(self.args.totals)
-        last, sums = self.cells.row(-1), self._adds_up()
-        words = [
+    def _total_words(self, row: int) -> list[str]:
+        return [
             cell
-            for column, cell in enumerate(last)
+            for column, cell in enumerate(self.cells.row(row))
             if cell and _TOTAL.fullmatch(cell) and (self.cells.to_series(column) == cell).sum() == 1
         ]
+
+    def _has_totals(self) -> bool:
+        lines = self.table.lines
+        if self.args.totals is False or lines is None or self.cells.height < 3:
+            return bool(self.args.totals)
+        if above := self._total_words(-2):
+            raise ValueError(
+                f"line {lines[-2]} has {quoted(above[0])}, and is not the last: pass --skip-lines "
+                f"{lines[-2]}-{lines[-1]} if those are summaries, or --no-totals"
+            )
+        if self.args.totals:
+            return True
+        words, sums = self._total_words(-1), self._adds_up()
         if words and any(sums):
             return True
         if words or (2 * sum(sums) > max(len(sums), 2) and self.cells.height > _LEAST_COUNTED):
@@ -133,6 +144,9 @@ class Columns:
             return f"text, apart from {count:,} of its cells" if count else "text"
         if not count:
             return "empty"
+        if kind == pl.String and (unit := unit_of(cells[:_CHECKED_ROWS])):
+            name = quoted(self.table.names[column])
+            self.table.notes.append(f"The unit {quoted(unit)} was dropped from {name}.")
         return "constant" if not is_named and np.nanmin(values) == np.nanmax(values) else values
 
     def _role(self, column: int, cells: pl.Series, values: Array) -> str | None:

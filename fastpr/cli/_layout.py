@@ -107,10 +107,10 @@ def _scale(cells: list[str]) -> str | None:
     except ValueError:
         return None
     steps, is_whole = {b - a for a, b in itertools.pairwise(values)}, all(map(str.isdigit, cells))
+    if steps and is_whole and 1800 <= min(values) < max(values) <= 2100:
+        return "years"
     if not steps or min(steps) <= 0:
         return None
-    if is_whole and 1800 <= values[0] < values[-1] <= 2100:
-        return "years"
     if is_whole and len(steps) == 1 and (len(values) > 2 or values == [0, 1]):
         return "positions"
     return "wavelengths" if len(values) >= 8 else None
@@ -140,10 +140,20 @@ def _find_header(head: list[Record], width: int) -> Record | None:
             numbers and not words and sum(map(bool, map(str.strip, record.cells))) >= min(width, 3)
         ):
             break  # with fewer cells, it may be a detail above the table, such as a date
+    for record in named:  # a later one may be a row with stray words, which must not be skipped
+        is_full = sum(map(bool, map(str.strip, record.cells))) >= max(2, width - 1)
+        if is_full and all(_is_word(record.cells[column]) for column in numeric):
+            return record
     if named:
         return max(named, key=lambda record: len(_filled(record)))
-    first, *others = ([record.cells[column] for column in numeric] for record in even[:3])
-    if any(map(_is_word, first)) or _scale(first) not in (None, *map(_scale, others)):
+    first, *others = ([record.cells[column] for column in numeric] for record in even)
+    is_whole = [all(cell.strip().isdigit() for cell in cells) for cells in (first, *others)]
+    stands_out = 1 < len(numeric) < width and is_whole[0] and not any(is_whole[1:])
+    if (
+        stands_out
+        or any(map(_is_word, first))
+        or _scale(first) not in (None, *map(_scale, others[:2]))
+    ):
         raise ValueError(
             f"line {even[0].line} ({quoted(', '.join(even[0].cells))}) may be a header or a row: "
             "pass --header or --no-header" + _with_skip(head, even[0])
@@ -165,7 +175,7 @@ def _without_last_separators(head: list[Record]) -> list[Record]:
     return head
 
 
-def find_layout(text: str, separator: str | None, has_header: bool | None) -> Layout:
+def find_layout(text: str, separator: str | None, has_header: bool | None, na: list[str]) -> Layout:
     separator = separator or _separator(text)
     if not (head := list(_head(text, separator))):
         raise ValueError("the file is empty")
@@ -173,7 +183,10 @@ def find_layout(text: str, separator: str | None, has_header: bool | None) -> La
         return Layout(separator, [], head[0] if has_header else None, head[0])
     head = _without_last_separators(head)
     width = _usual_width(head)
-    header = _find_header(head, width)
+    gaps = {word.strip().lower() for word in na}
+    known = [Record(n, ["NA" if c.strip().lower() in gaps else c for c in row]) for n, row in head]
+    found = _find_header(known, width)
+    header = found and head[known.index(found)]
     first = header or next(record for record in head if len(record.cells) == width)
     titles = head[: head.index(first)]
     for title in titles if header is None else ():

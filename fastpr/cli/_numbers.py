@@ -19,8 +19,10 @@ NUMBER_LIKE = (
     rf"(?:[.,]\d*)?(?:[eE][-+]?\d+)?\s?{_UNIT}?[-)]?$"
 )
 _SUFFIX = r"[\p{L}°][\p{L}/]{0,4}[23]?"  # such as kg or km/h
-WITH_UNIT = rf"^[-+]?[\d.,]*\d\s{_SUFFIX}$"
-_AFFIX = rf"{_UNIT}|\s{_SUFFIX}$|[\p{{L}}°]{{1,3}}$"
+# With no space, other letters are as likely a multiplier or part of a code, as in 5k and 12A.
+_ATTACHED = r"(?:[mck]?m|[mk]?g|m?[lLs]|min|h|px|[kM]?Hz|°[CF]?)"
+WITH_UNIT = rf"^[-+]?[\d.,]*\d(?:\s{_SUFFIX}|{_ATTACHED})$"
+_AFFIX = rf"{_UNIT}|\s{_SUFFIX}$|{_ATTACHED}$"
 _SAMPLE_CELLS = 50_000
 
 
@@ -39,11 +41,17 @@ def tidied(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 
 def _normalized(cells: pl.Series) -> pl.Series:
-    return cells.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+    marked = cells.str.replace(r"(\d)(\p{No})", "${1}^${2}")  # NFKC would turn 10² into 102
+    return marked.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
 
 
 def _without_unit(cells: pl.Series) -> pl.Series:
     return cells.str.replace(_AFFIX, "").str.strip_chars()
+
+
+def unit_of(cells: pl.Series) -> str | None:
+    """That of the first cell."""
+    return _normalized(cells.drop_nulls()[:1]).str.extract(_AFFIX, 0).str.strip_chars().first()  # type: ignore[return-value]
 
 
 def _values(cells: pl.Series, decimal: str | None) -> pl.Series:

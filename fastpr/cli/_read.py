@@ -12,7 +12,7 @@ from fastpr.cli._arguments import refuse
 from fastpr.cli._table import Table, as_series, listed, numbered, quoted
 from fastpr.cli._text import read_text
 
-_TEXT_OPTIONS = ("encoding", "separator", "decimal", "header", "totals", "skip_lines")
+_TEXT_OPTIONS = ("encoding", "separator", "decimal", "header", "totals", "skip_lines", "keep_empty")
 _UNREAD = ".xlsx .xls .ods .json .jsonl .pkl .pickle .mat .h5 .gz .bz2 .xz .zip .png .jpg .tif"
 
 

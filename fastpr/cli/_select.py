@@ -21,6 +21,12 @@ from fastpr.cli._table import Table, as_series, counted, listed, quoted
 from fastpr.cli._write import TABLES, check_paths, picture, write_table
 
 
+class _Named(np.ndarray):
+    """So that the library's errors name the columns as the file does."""
+
+    columns: list[str]
+
+
 def _label_cells(table: Table, name: str) -> tuple[int | None, pl.Series]:
     """The label's column, unless it is an array of its own, and its cells."""
     if table.labels is not None:
@@ -72,9 +78,11 @@ def _search(data: Dataset, codes: Array, args: argparse.Namespace) -> "features.
     for column in data.left_out.keys() & include:
         name, reason = quoted(data.table.names[column]), data.left_out[column]
         raise UsageError(f"--include has {name}, which is {reason}")
+    rows = data.rows.view(_Named)
+    rows.columns = data.names
     with options_named(args):
         return features.select(
-            data.rows,
+            rows,
             codes,
             criterion=args.criterion,
             search=args.search,

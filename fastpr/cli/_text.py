@@ -90,18 +90,41 @@ def _read_any(text: str, layout: Layout) -> tuple[pl.DataFrame, Array]:
     return pl.concat(parts).select(pl.all().replace("", None)), np.array(lines)
 
 
+def _empty_rows(text: str, separator: str, lines: Array) -> list[int]:
+    """Lines such as ",,," below the first row: a spreadsheet's blank row, or one wholly missing."""
+    is_even = lines[-1] - lines[0] + 1 == len(lines)
+    if is_even and not text[-4096:].rstrip().endswith((separator, '""')):
+        return []
+    mark = re.escape(separator)
+    is_empty = re.compile(rf'(?:{mark}|"")(?:{mark}|""| )*[\r\n]*').fullmatch
+    found = [n for n, line in enumerate(LINE.finditer(text), 1) if is_empty(line[0])]
+    return [n for n in found if n > lines[0] and separator != " "]
+
+
 def read_text(args: argparse.Namespace) -> Table:
     text = _decoded(args)
     has_mark = text.startswith("\ufeff") or args.encoding not in (None, "utf-8")
     text = text.removeprefix("\ufeff")
     text = _blanked(text, args.skip_lines) if args.skip_lines else text
     csv.field_size_limit(2**31 - 1)
-    layout = find_layout(text, args.separator, args.header)
+    layout = find_layout(text, args.separator, args.header, args.na or [])
     cells, lines = _read_regular(text, layout) or _read_any(text, layout)
     notes = [
         f"Line {line} is above the table, and was skipped: {quoted(' '.join(title).strip())}."
         for line, title in layout.titles
     ]
+    if empty := _empty_rows(text, layout.separator, lines):
+        if args.keep_empty:
+            lines = np.append(lines, empty)
+            cells, lines = (
+                pl.concat([cells, cells.clear(len(empty))])[lines.argsort()],
+                np.sort(lines),
+            )
+        else:
+            notes.append(
+                f"{counted(len(empty), 'row')} of empty cells, from line {empty[0]}, taken as "
+                "blank and left out. If they are rows of missing values, pass --keep-empty."
+            )
     if layout.header:
         cells, lines = cells[1:], lines[1:]
     else:

@@ -62,10 +62,13 @@ class Operands:
         # As Python's integers, because no NumPy type holds both int64 and uint64.
         lows = np.min([table.min(axis=0).astype(object) for table in tables], axis=0)
         highs = np.max([table.max(axis=0).astype(object) for table in tables], axis=0)
-        if (highs - lows).max() >= 2**64:
-            return self.A, self.B
+        is_near = np.array(highs - lows <= _EXACT_INTEGERS, bool)  # else the shift rounds the rest
         least = (lows % 2**64).astype(np.uint64)
-        return self.transform(lambda table, _: table.astype(np.uint64) - least, self.A, self.B)
+
+        def shifted(table: Array, _: str) -> Array:
+            return np.where(is_near, (table.astype(np.uint64) - least).astype(float), table)
+
+        return self.transform(shifted, self.A, self.B)
 
     def floats(self, shift_invariant: bool = False) -> tuple[Array, Array, Extent]:
         """A and B in one float type that holds them, checked to be finite."""

@@ -214,9 +214,12 @@ def linkage(
     if not isinstance(squared, bool | np.bool_):
         raise ValueError(f"squared must be True or False, got {squared!r}")
     is_plain = sample_weight is None and max_memory is None and metric == "euclidean"
-    if is_plain and not (optimal_ordering or squared or verbose or kwargs):
+    if is_plain and not (optimal_ordering or squared or kwargs):
         y = y if type(y) is np.ndarray or is_flat(y) else as_table(y, "y")
         if (Z := small_tree(y, chosen)) is not None:
+            if verbose:
+                with progress_bar("linkage", verbose):
+                    pass
             return Z
     problem = _problem(y, metric, chosen, kwargs)
     n_rows = len(problem.B)
