@@ -293,3 +293,9 @@ def test_small_calls_give_the_bits_of_the_general_route(rng, metric, dtype):
 def test_one_far_integer_leaves_the_others_their_distances():
     X = np.array([[-(2**63), 2**62], [0, 2**62 + 4], [3, 2**62]])
     assert pdist(X)[-1] == 5
+
+
+def test_small_standardised_calls_equal_the_general_route(rng):
+    A, B = rng.normal(size=(7, 5)) + 1e9, rng.normal(size=(9, 5)) + 1e9
+    assert_allclose(cdist(A, B, "seuclidean"), cdist(A.tolist(), B, "seuclidean"), rtol=1e-12)
+    assert_allclose(pdist(A, "seuclidean"), pdist(A.tolist(), "seuclidean"), rtol=1e-12)

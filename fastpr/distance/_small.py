@@ -1,7 +1,8 @@
 """Small matrices in one compiled call, because the general route's Python would outlast them.
 
-It runs the general route's own kernels, so the bits are the same. Anything out of the ordinary,
-such as NaN or a value that needs scaling, is left to that route.
+It runs the general route's own kernels, so the bits are the same, apart from the last of estimated
+variances. Anything out of the ordinary, such as NaN or a value that needs scaling, is left to
+that route.
 """
 
 import functools
@@ -24,6 +25,7 @@ _TERMS: dict[str, Any] = {
     "cityblock": Absolute(),
     "chebyshev": Largest(),
     "hamming": Mismatch,
+    "seuclidean": Squared,
     "cosine": _ANGULAR,
     "correlation": _ANGULAR,
 }
@@ -70,6 +72,28 @@ def _fill_angles(job: Job, term: Any, options: Any, A: Array, B: Array, out: Arr
         fill_serially(term, is_condensed, units[: len(A)], units[len(A) :], out)
 
 
+@kernel
+def _fill_standardised(
+    job: Job, term: Any, is_condensed: bool, A: Array, B: Array, out: Array
+) -> None:
+    """It writes the term's scales first, from the rows of B and, unless they are the same, of A."""
+    out[0], extra = -1, 0 if is_condensed else len(A)
+    if not are_moderate(job, A, B):
+        return
+    for column in range(A.shape[1]):
+        origin, mean, squares = np.float64(B[0, column]), 0.0, 0.0
+        for row in range(len(B) + extra):
+            mean += (B[row, column] if row < len(B) else A[row - len(B), column]) - origin
+        mean /= len(B) + extra
+        for row in range(len(B) + extra):
+            gap = (B[row, column] if row < len(B) else A[row - len(B), column]) - origin - mean
+            squares += gap * gap
+        if not squares:
+            return
+        term.scales[column] = np.sqrt((len(B) + extra - 1) / squares)
+    fill_serially(term, is_condensed, A, B, out)
+
+
 @functools.lru_cache(maxsize=8)
 def _roots(width: int, centre: bool) -> Array:
     return np.ones(width) / (width**0.5 if centre else 1)
@@ -106,8 +130,11 @@ def small_matrix(XA: Any, XB: Any, metric: Any, is_condensed: bool) -> Array | N
         options = is_condensed, centre, _roots(width, centre), np.empty((m + n, width), dtype)
     elif term is Mismatch:
         term = Mismatch(None, float(width))
+    elif term is Squared:
+        term = Squared(np.empty(width), True)
     if (call := _calls.get((metric, dtype))) is None:
-        chosen = _fill_angles if term is _ANGULAR else _fill
+        chosen = _fill_standardised if metric == "seuclidean" else _fill
+        chosen = _fill_angles if term is _ANGULAR else chosen
         call = _calls[metric, dtype] = chosen.entry_for((term, options, frozen(A), frozen(B), out))
     call(0, 1, 0, 1, (term, options, A, B, out))
     return out if out.item(0) >= 0 else None

@@ -21,7 +21,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.class_moments import ClassMoments, class_moments
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.discriminants import evaluate, linear
+from fastpr._core.discriminants import Diagonal, evaluate, linear
 from fastpr._core.labels import class_codes
 from fastpr._core.threads import serial_blas
 from fastpr.features._projection import Projection, project
@@ -204,17 +204,17 @@ class PCA(Projection):
         if not self._deviations.all() or (dropped and not self.noise_variance_):
             raise ValueError("the model's covariance is singular: keep fewer components")
         inside = evaluate(linear(self._centre, axes), rows)
-        total = (
-            np.square(inside / self._deviations).sum(axis=1) + 2 * np.log(self._deviations).sum()
-        )
+        total = _log_density(inside, self._deviations)
         if dropped:
             size, origin = max(1, 2**16 // width), np.zeros(width - dropped)
+            noise = np.full(width, math.sqrt(self.noise_variance_))
             for top in range(0, len(rows), size):  # few enough to stay in the cache
                 gaps = project(inside[top : top + size], origin, axes.T, self._centre)
                 gaps -= rows[top : top + size].astype(float, copy=False)
-                total[top : top + size] += np.einsum("ij,ij->i", gaps, gaps) / self.noise_variance_
-            total += dropped * math.log(self.noise_variance_)
-        return (total + width * math.log(2 * math.pi)) / -2
+                total[top : top + size] += _log_density(gaps, noise)
+            # The gaps have `width` columns, but span only the dropped axes.
+            total += (width - dropped) * math.log(2 * math.pi * self.noise_variance_) / 2
+        return total
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean of `score_samples`."""
@@ -226,6 +226,12 @@ class PCA(Projection):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.form == "within_class"
         return tags
+
+
+def _log_density(rows: Array, deviations: Array) -> Array:
+    """Of independent Gaussians about zero."""
+    level = -np.log(deviations * math.sqrt(2 * math.pi)).sum(keepdims=True)
+    return evaluate(Diagonal(deviations[None] * 0, 1 / deviations[None], level), rows)[:, 0]
 
 
 def _by_separability(within: Array, between: Array) -> Array:

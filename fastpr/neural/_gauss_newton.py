@@ -104,10 +104,12 @@ def prepare_products(trainer: Trainer) -> Callable[[], Array]:
         for span in spans
     ]
 
+    squares = out[:, :width, :width]
+
     def products() -> Array:
         out.fill(0)
         for call in calls:
             call()
-        return out[:, :width, :width].sum(axis=0)
+        return squares[0].copy() if parts == 1 else squares.sum(axis=0)
 
     return products

@@ -201,9 +201,10 @@ def _damped_steps(course: Course) -> str:
             weights[places],
             trainer.gradient[places] * (total / trainer.plan.scale),
         )
-        diagonal = matrix.diagonal() + decay
+        diagonal = matrix.reshape(-1)[:: len(places) + 1]
+        undamped = diagonal + decay
         while True:
-            np.fill_diagonal(matrix, diagonal + mu)
+            np.add(undamped, mu, out=diagonal)
             with serial_blas():
                 step, failed = dposv(matrix.T, pull)[1:]
             if not failed:
