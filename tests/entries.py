@@ -162,7 +162,7 @@ METHODS = {
     "RBFClassifier": "predict score partial_fit expand outputs decision_function",
     "RBFRegressor": "predict score partial_fit expand",
 }
-# Fitted attributes that users set by hand.
+# Fitted attributes that users assign.
 ASSIGNED = [
     *("cluster_centers_", "coef_", "coefs_", "components_", "intercept_", "intercepts_"),
     *("prototypes_", "weights_"),

@@ -55,7 +55,7 @@ SAME = {
     "blank rows": "\n" + CLEAN.replace("n3", "\n  \n,,,\nn3") + ",,,\n\n",
     "no header": BODY,
     "no header, decimal commas": EUROPEAN.partition("\n")[2],
-    "comment": "# by hand\n" + BODY,
+    "comment": "# field notes\n" + BODY,
     "empty last column": CLEAN.replace("\n", ",\n"),
     "extra separators": text_of([HEADER]) + BODY.replace("\n", ",\n"),
     "stray quotes": CLEAN.replace("n2", '5" nail').replace("n7", '6" nail'),

@@ -181,6 +181,9 @@ def test_the_blas_limit_holds_and_is_restored():
         "fastpr.cluster.linkage(X, 'ward')",
         "fastpr.cluster.linkage(X[:, :2], 'average')",
         "fastpr.metrics.silhouette_score(X, X[:, 0] > 0.5)",
+        "fastpr.neural.MLPRegressor(solver='gda', max_iter=len(X) // 500).fit(X, X[:, 0])",
+        "fastpr.features.select(Z := X.reshape(-1, 20 if len(X) < 9999 else 200)[:2000], "
+        "np.arange(2000) % 9, Z.shape[1] // 3, search='branch_and_bound')",
     ],
 )
 def test_ctrl_c_interrupts_long_work(python, call):
@@ -203,7 +206,9 @@ def test_ctrl_c_interrupts_long_work(python, call):
 def test_imports_are_lazy_and_every_name_resolves(python):
     code = """
         import sys, fastpr, fastpr.cluster, fastpr.distance, fastpr.metrics, fastpr.plot
+        import fastpr.classify, fastpr.features, fastpr.neural, fastpr.regress
         assert not {"numba", "sklearn", "matplotlib"} & set(sys.modules)
+        fastpr.features.select([[0], [1], [5], [7]], [0, 0, 1, 1], 1)
         fastpr.cluster.kmeans([[0], [1]], 2), fastpr.distance.nearest([[0], [1]])
         labels = fastpr.cluster.cut(fastpr.cluster.linkage([1, 5, 4]), 2)
         fastpr.metrics.silhouette_score([[0], [1], [5]], labels)
