@@ -24,6 +24,7 @@ from fastpr._core.outer import (
     mirrored,
     outer_cost,
     padded,
+    part_count,
 )
 from fastpr._core.points import Points, point_strip, prefetch_point
 from fastpr._core.simd import (
@@ -250,7 +251,7 @@ def block_moments(
     cost = outer_cost(n_rows, width) if triangles else n_rows * (4 + width / 3)
     # A part has results of its own, so its rows must outweigh those many times.
     most = min(cost / _PART_COST, n_rows / (16 * n_classes + 4 * triangles * width), _MOST_PARTS)
-    parts = 1 << max(0, int(most).bit_length() - 1)
+    parts = part_count(most)
     n_bands = band_count(width, cost, parts) if triangles else 1
     running = aligned_zeros((parts, n_bands, n_classes, 4, side))
     out = aligned_zeros((parts, triangles, side, side))

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.labels import as_labels, class_codes, require_countable
+from fastpr._core.labels import as_labels, class_codes, looked_up, require_countable
 
 
 class Estimator(BaseEstimator):
@@ -81,9 +81,7 @@ class Classifier(ClassifierMixin, Estimator):
     classes_: Array
 
     def _named(self, codes: Any) -> Any:
-        if is_dask(codes):
-            return codes.map_blocks(self.classes_.take, meta=self.classes_[:0])
-        return self.classes_.take(codes)
+        return looked_up(self.classes_, codes)
 
     def _known_codes(self, y: Any, rows: Any, classes: Any) -> tuple[Array, Any]:
         """For `partial_fit`: all the classes, and each row's number among them."""
@@ -100,9 +98,7 @@ class Classifier(ClassifierMixin, Estimator):
         if unknown := [name for name in names.tolist() if name not in places]:
             raise ValueError(f"y has the label {unknown[0]!r}, which is not in classes={known}")
         order = np.array([places[name] for name in names.tolist()], np.int32)
-        return known, codes.map_blocks(order.take, dtype=np.int32) if is_dask(codes) else order[
-            codes
-        ]
+        return known, looked_up(order, codes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted right."""

@@ -126,6 +126,11 @@ def printable(label: Any) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(label))
 
 
+def looked_up(table: Array, codes: Any) -> Any:
+    """`table[codes]`, lazily for Dask codes."""
+    return codes.map_blocks(table.take, meta=table[:0]) if is_dask(codes) else table.take(codes)
+
+
 def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
     """The classes, and each row's number. Dask labels of Dask rows stay where they are."""
     if not (is_dask(y) and is_dask(rows)):

@@ -25,6 +25,11 @@ def outer_cost(n_rows: int, width: int) -> float:
     return n_rows * (4 + width * (width + 40) / 100)
 
 
+def part_count(most: float) -> int:
+    """The greatest power of two up to `most`, or 1. Such counts share evenly among threads."""
+    return 1 << max(0, int(most).bit_length() - 1)
+
+
 def band_count(width: int, cost: float, parts: int) -> int:
     """Bands share out a triangle's rows. Each packs all the data, so only wide ones repay it."""
     wanted = max(-(-min(4, width // 64) // parts), int(cost / parts / _TASK_COST))

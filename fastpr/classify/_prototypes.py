@@ -19,7 +19,7 @@ from fastpr._core.class_moments import class_moments
 from fastpr._core.data import whole_rows
 from fastpr._core.discriminants import Linear, evaluate
 from fastpr._core.estimator import Classifier
-from fastpr._core.labels import class_codes
+from fastpr._core.labels import class_codes, looked_up
 from fastpr._core.linear import HasCoefficients, coefficients
 from fastpr._core.pieces import Reading
 from fastpr._core.seeds import random_source
@@ -103,11 +103,7 @@ class PrototypeClassifier(HasCoefficients, Classifier):
             nearest_centers(self._new_rows(X), self._prototypes(), Reading()),
             self.prototype_classes_,
         )
-        return (
-            names.take(found)
-            if isinstance(found, np.ndarray)
-            else found.map_blocks(names.take, meta=names[:0])
-        )
+        return looked_up(names, found)
 
     @in_range("X")
     def _model(self) -> Linear:

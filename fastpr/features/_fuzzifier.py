@@ -1,6 +1,5 @@
 """The transformer from features to memberships of fuzzy sets."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from fastpr._core.checks import Array, as_count
+from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number
 from fastpr._core.data import Data, as_rows
 from fastpr._core.estimator import Estimator
 from fastpr._core.memory import require_memory
@@ -77,22 +76,17 @@ class Fuzzifier(TransformerMixin, Estimator):
         clip: bool = True,
         set_names: Sequence[str] | None = None,
     ) -> None:
-        self.n_sets, self.shape, self.radius = n_sets, shape, radius
-        self.clip, self.set_names = clip, set_names
+        self._keep_params(locals())
 
     def _sets(self) -> Sets:
         n_sets = as_count(self.n_sets, "n_sets")
         require_memory(16 * n_sets, f"n_sets={n_sets}", "Use fewer sets.")
-        if not isinstance(self.shape, str) or self.shape not in SHAPES:
-            raise ValueError(f"shape must be one of {', '.join(SHAPES)}, got {self.shape!r}")
-        if not isinstance(self.radius, numbers.Real) or not 1e-9 <= float(self.radius) <= 1e9:
-            raise ValueError(f"radius must be a number from 1e-9 to 1e9, got {self.radius!r}")
-        if not isinstance(self.clip, bool | np.bool_):
-            raise ValueError(f"clip must be True or False, got {self.clip!r}")
+        shape, clip = as_choice(self.shape, "shape", SHAPES), as_flag(self.clip, "clip")
+        radius = as_number(self.radius, "radius", 1e9, 1e-9)
         names = self.set_names
         if names is not None and (np.shape(names) != (n_sets,) or len(set(names)) < n_sets):
             raise ValueError(f"set_names must be {n_sets} different names, got {names!r}")
-        return even_sets(n_sets, self.shape, float(self.radius), self.clip)
+        return even_sets(n_sets, shape, radius, clip)
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find each feature's range. Rows with a masked value are left out."""

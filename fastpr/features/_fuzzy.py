@@ -14,7 +14,7 @@ from numba import types
 from numpy.typing import ArrayLike
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, frozen
+from fastpr._core.checks import Array, as_choice, frozen
 from fastpr._core.data import Data, as_rows
 from fastpr._core.jit import kernel
 from fastpr._core.labels import as_labels
@@ -134,8 +134,7 @@ def fuzzy_index(X: ArrayLike, y: ArrayLike, kind: str = "entropy") -> Array:
     >>> fuzzy_index(X, ["a", "a", "a", "b", "b", "b"]).round(3)
     array([0.208, 0.5  ])
     """
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise ValueError(f"kind must be one of {', '.join(_KINDS)}, got {kind!r}")
+    as_choice(kind, "kind", _KINDS)
     rows = as_rows(X)
     # Dask may not know the length yet. `Data` then compares the two.
     labels = as_labels(y, np.asarray(y).size if math.isnan(rows.shape[0]) else rows.shape[0])

@@ -15,6 +15,7 @@ from fastpr._core.checks import (
     as_floats,
     frozen,
     in_range,
+    require_samples,
     result_type,
     storage_type,
     unscaled_squares,
@@ -218,8 +219,7 @@ class PCA(Projection):
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean of `score_samples`."""
-        if not len(scores := self.score_samples(X)):
-            raise ValueError("X has 0 sample(s), and at least 1 is required")
+        require_samples(scores := self.score_samples(X))
         return float((scores / len(scores)).sum())
 
     def __sklearn_tags__(self) -> Any:

@@ -103,8 +103,7 @@ def rls(fit: Fit, state: State, forgetting: float, progress: Progress) -> tuple[
     height = max(256, _BLOCK_ITEMS // width)
     with serial_blas(), in_range("y or sample_weight"):
         for span, terms in expanded(fit.basis, fit.rows):
-            targets = fit.targets[span]
-            targets = targets if targets.ndim == 2 else targets[:, None] == np.arange(fit.n_targets)
+            targets = fit.as_columns(fit.targets[span])
             table = np.hstack([np.full((len(terms), 1), fit.has_intercept), terms, targets])
             if fit.weights is not None:
                 table *= np.sqrt(fit.weights[span, None])

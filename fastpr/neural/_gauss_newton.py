@@ -10,7 +10,7 @@ from fastpr._core.checks import Array
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros, require_memory
-from fastpr._core.outer import PANEL_ITEMS, add_outer, band_count, outer_cost, padded
+from fastpr._core.outer import PANEL_ITEMS, add_outer, band_count, outer_cost, padded, part_count
 from fastpr._core.simd import Memory, Value, loop, traced, when
 from fastpr._core.target import LANES_64, PANEL_64
 from fastpr.neural._activations import Examples
@@ -91,7 +91,7 @@ def prepare_products(trainer: Trainer) -> Callable[[], Array]:
     )
     row_cost = outer_cost(layout.layers[-1].n_units, width)
     most = min(8, n_rows * row_cost / 30e3, n_rows * layout.layers[-1].n_units / width / 2)
-    parts = 1 << max(0, int(most).bit_length() - 1)
+    parts = part_count(most)
     size = max(parts * CHUNK_ROWS, int(400e6 / row_cost))  # a call, so that Ctrl-C is prompt
     cost, out = min(size, n_rows) * row_cost, aligned_zeros((parts, side, side))
     n_bands = band_count(width, cost, parts)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, in_range
+from fastpr._core.checks import Array
 from fastpr._core.estimator import Classifier, Regressor, determination
 from fastpr._core.labels import as_labels
 from fastpr.neural._network import Network, first_layer, is_stochastic
@@ -152,10 +152,9 @@ class MLPClassifier(Classifier, Network):
         found = self.outputs(X)
         if self._is_multilabel:
             return (found > 0.5).astype(int)
-        is_second = (found[:, 0] > 0.5) & (len(self.classes_) > 1)
-        return self._named(
-            found.argmax(axis=1) if self.n_outputs_ > 1 else is_second.astype(np.intp)
-        )
+        if self.n_outputs_ > 1:
+            return self._named(found.argmax(axis=1))
+        return self._named(((found[:, 0] > 0.5) & (len(self.classes_) > 1)).astype(np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Any:
         """Under squared error, the outputs are clipped to [0, 1] and scaled to a sum of 1."""
@@ -210,8 +209,7 @@ class MLPRegressor(Regressor, Network):
             raise ValueError(
                 "early_stopping needs at least 2 rows to hold out: raise validation_fraction"
             )
-        with in_range("X or y"):
-            return determination(targets, found, weights)
+        return determination(targets, found, weights)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train. `y` may have several columns."""

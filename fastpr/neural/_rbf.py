@@ -129,7 +129,7 @@ def _distinct_rows(rows: Array, order: Array, count: int) -> Array:
 
 
 def _warn_unless_exact(fit: Fit, model: Linear) -> None:
-    targets = fit.targets if fit.targets.ndim == 2 else np.eye(fit.n_targets)[fit.targets]
+    targets = fit.as_columns(fit.targets)
     outputs = np.concatenate([evaluate(model, run) for _, run in expanded(fit.basis, fit.rows)])
     misses = np.abs(outputs - targets)[slice(None) if fit.weights is None else fit.weights > 0]
     if misses.max() > 1e-6 * np.abs(targets).max():

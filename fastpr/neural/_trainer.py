@@ -10,6 +10,7 @@ import numpy as np
 
 from fastpr._core.checks import Array
 from fastpr._core.memory import aligned_zeros
+from fastpr._core.outer import part_count
 from fastpr._core.pool import SERIAL, pool
 from fastpr.neural._activations import Examples
 from fastpr.neural._layout import PRELU, Layout, Net
@@ -51,9 +52,7 @@ class Trainer:
         self.net = Net(layout.table, weights, aligned_zeros((layout.n_transposed,), layout.dtype))
         self._row_cost, self.state = 3 * layout.row_cost + 15, np.zeros(8)
         most = min(batch_rows / _LEAST_PART_ROWS, batch_rows * self._row_cost / _PART_COST)
-        parts = 1 << max(
-            0, int(min(most, _MOST_PARTS, _PARTS_BYTES / weights.nbytes)).bit_length() - 1
-        )
+        parts = part_count(min(most, _MOST_PARTS, _PARTS_BYTES / weights.nbytes))
         blocks = _blocks(layout)
         self.room = Room(
             aligned_zeros((parts, layout.work_size), layout.dtype),

@@ -37,6 +37,10 @@ class Fit(NamedTuple):
     has_intercept: bool
     moments: ClassMoments | None = None  # if they are known already
 
+    def as_columns(self, targets: Array) -> Array:
+        """Some of the targets, with class numbers spread into columns of 0 and 1."""
+        return targets if targets.ndim == 2 else targets[:, None] == np.arange(self.n_targets)
+
     def runs(self) -> Iterator[tuple[Array, Array, Array]]:
         for span, terms in expanded(self.basis, self.rows, 2 * self.basis["size"]):
             weights = NO_FLOATS if self.weights is None else frozen(self.weights[span])
@@ -77,8 +81,7 @@ def with_best_ridge(fit: Fit) -> Fit:
     if not moments.is_sound():
         return fit._replace(ridge=_LEAST_RIDGE * len(fit.targets))
     some = slice(None, None, -(-len(fit.targets) // _JUDGED_ROWS))
-    terms, targets = expand(fit.basis, fit.rows[some]), fit.targets[some]
-    targets = targets if targets.ndim == 2 else targets[:, None] == np.arange(fit.n_targets)
+    terms, targets = expand(fit.basis, fit.rows[some]), fit.as_columns(fit.targets[some])
     weights = np.ones(len(terms)) if fit.weights is None else fit.weights[some]
     with serial_blas():
         scatter, cross, centre, levels = _normal_equations(fit, moments)
@@ -122,8 +125,7 @@ def _triangle(fit: Fit) -> tuple[Array, Array]:
                 finite_extent(as_floats(fit.rows, storage_type(fit.rows), "X"), "X")
             raise ValueError("the basis gave NaN or infinity: lower its degree, or check its input")
         for top in range(0, len(terms), size):
-            own = targets[top : top + size]
-            own = own if own.ndim == 2 else own[:, None] == np.arange(fit.n_targets)
+            own = fit.as_columns(targets[top : top + size])
             block = np.hstack(
                 [np.full((len(own), 1), float(fit.has_intercept)), terms[top : top + size], own]
             )
