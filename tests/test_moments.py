@@ -76,3 +76,30 @@ def test_gaussian_posteriors_of_every_shape(rng, kind, width):
     model = gaussian_model(class_moments(X, kind, y, 5), priors, kind)[0]
     true = oracle.posteriors(X, priors, means, covariances)
     assert_allclose(d.evaluate(model, X, d.POSTERIORS), true, atol=1e-11)
+
+
+@pytest.mark.parametrize("kind", ["full", "pooled"])
+@pytest.mark.parametrize(("n_rows", "width"), [(2, 48), (255, 49), (700, 81), (3001, 130)])
+@pytest.mark.parametrize("reach", [1, 255, 4095, 4096, 40_000])
+def test_whole_numbers_give_the_scatters_of_exact_arithmetic(rng, kind, n_rows, width, reach):
+    whole = rng.integers(-reach, reach + 1, (n_rows, width))
+    whole[:, :2] = reach * (-1) ** np.arange(n_rows)[:, None]  # the most that a sum can reach
+    whole[:, 2], whole[1:, 3], y = 7, 1, np.arange(n_rows) * 2 // n_rows
+    X = whole + 1e9
+    X[n_rows // 2, 40] += 0.5  # this chunk of this panel is not whole
+    halves, expected = (2 * (X - 1e9)).astype(np.int64), []
+    for rows in halves[y == 0], halves[y == 1]:
+        sums = rows.sum(axis=0)
+        expected.append((len(rows) * (rows.T @ rows) - np.outer(sums, sums)) / len(rows) / 4)
+    expected = np.array(expected if kind == "full" else [sum(expected)])
+    found, spreads = class_moments(X, kind, y, 2).scatters, np.sqrt(expected.diagonal(0, 1, 2))
+    assert (abs(found - expected) <= 1e-13 * spreads[:, None] * spreads[..., None]).all()
+    assert (found == found.swapaxes(1, 2)).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_among_whole_numbers_is_named(rng, bad):
+    X = rng.integers(0, 9, (300, 64)).astype(float)
+    X[200, 17] = bad
+    with pytest.raises(ValueError, match="row 200, column 17"):
+        class_moments(X, "pooled")

@@ -28,12 +28,13 @@ QUICK = (
     "core or ((oracle or every_route) and not scipy and (euclidean or minkowski-options4))"
     " or tile_edges or lowest or lloyd or strategy or seeding or masking or any_shape"
     " or any_tied or few_pairs or silhouette_equals or step_by_step or uint8"
-    " or every_shape or equals_exhaustive or toggles or do_not_wrap"
+    " or every_shape or whole_numbers or equals_exhaustive or toggles or do_not_wrap"
     " or associator or oracles_steps or marquardt"
     " or (fast_wrappers and floating and tied) or (finite_differences and softmax) or fruit"
 )
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
-PLAIN = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+# Elsewhere LLVM ignores this feature, so the tiles have ARM's shape in the host's plainest code.
+NEON = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+neon"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ PLAIN = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
         pytest.param(
             AVX2, 32, id="avx2", marks=pytest.mark.skipif("avx2" not in FEATURES, reason="no AVX2")
         ),
-        pytest.param(PLAIN, 16, id="no-extensions"),
+        pytest.param(NEON, 16, id="neon-shape"),
     ],
 )
 @pytest.mark.cold

@@ -34,6 +34,8 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _HIGHEST, _LOWEST = 400, -450
 EXACT_FLOAT32 = 2**24  # float32 holds every whole number up to this
 _SCAN_ITEMS = 1 << 17
+# The plain types come first, because a test against an abstract one is slow.
+INTEGER, REAL = (int, numbers.Integral), (float, int, numbers.Real)
 
 
 def frozen(array: Array) -> Array:
@@ -201,13 +203,13 @@ def as_weights(
 
 def as_count(value: Any, name: str, least: int = 1) -> int:
     """As Python's integer, which cannot wrap."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, INTEGER) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
     return int(value)
 
 
 def as_number(value: Any, name: str, most: float, least: float = 0) -> float:
-    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+    if not isinstance(value, REAL) or not least <= float(value) <= most:
         raise ValueError(f"{name} must be a number from {least:.4g} to {most:.3g}, got {value!r}")
     return float(value)
 
@@ -261,6 +263,8 @@ def in_range(names: str) -> Iterator[None]:
 
 
 def unscaled_squares(squares: Any, scale: float) -> Any:
+    if scale == 1 and isinstance(squares, float) and squares < math.inf:
+        return squares
     with np.errstate(over="ignore"):
         squares = squares / scale / scale
     if not np.isfinite(squares).all():

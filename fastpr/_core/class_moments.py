@@ -19,12 +19,14 @@ from fastpr._core.memory import aligned_zeros, require_memory
 from fastpr._core.outer import (
     CHUNK_ROWS,
     PANEL_ITEMS,
+    PANEL_WORDS,
     add_outer,
     band_count,
-    mirrored,
     outer_cost,
+    pack_words,
     padded,
     part_count,
+    symmetric_sums,
 )
 from fastpr._core.points import Points, point_strip, prefetch_point
 from fastpr._core.simd import (
@@ -46,6 +48,7 @@ from fastpr._core.simd import (
 from fastpr._core.target import PANEL_64
 
 _MOST_PARTS, _PART_COST = 16, 50e3
+_LEAST_WORDED = 48  # fewer columns do not repay the copy as words
 _NO_LABELS = frozen(np.empty(0, np.int32))
 _NO_COLUMNS = frozen(np.empty((0, 0)))
 _TINY = 1e-260  # a scatter below this may have lost terms to underflow
@@ -73,6 +76,8 @@ class ClassMoments(NamedTuple):
 
     def centred(self, priors: Array) -> tuple[Array, Array]:
         """The overall mean, and the class means less it."""
+        if len(priors) == 1:
+            return self.means[0], np.zeros(self.origins.shape)
         first = priors.argmax()
         gaps = (self.origins - self.origins[first]) + (self.offsets - self.offsets[first])
         middle = (priors[:, None] * gaps).sum(axis=0)
@@ -129,6 +134,7 @@ def _centre_chunk(
     running: Memory,
     roots: Memory,
     panels: Memory,
+    words: Memory,
 ) -> None:
     """Fill the panels with the centred rows, and then one row that joins them to those before.
 
@@ -153,6 +159,8 @@ def _centre_chunk(
             panels.store(start + row * PANEL_64, gap)
             sums.value = muladd(gap, roots[row] * roots[row], sums.value)
         mean, offset = sums.value / total.value, running.load(side + at, PANEL_64)
+        with when(words.size > 0):
+            pack_words(panels, at // PANEL_64, count, mean, words)
         bridge = (mean - offset) * sqrt(before * share)
         panels.store(start + count * PANEL_64, bridge)
         sums.value = bridge * bridge
@@ -205,6 +213,8 @@ def _accumulate(
     waiting = scratch(job, n_classes * CHUNK_ROWS, np.int32)
     counts, roots = scratch(job, n_classes, np.int64), scratch(job, CHUNK_ROWS, np.float64)
     panels = scratch(job, side // PANEL_64 * PANEL_ITEMS, np.float64)
+    may_be_whole = out.shape[1] > 0 and side >= _LEAST_WORDED and len(data[1]) == 0
+    words = scratch(job, side // PANEL_64 * PANEL_WORDS * may_be_whole, np.int32)
     for at in range(CHUNK_ROWS):
         roots[at] = 1
     for label in range(n_classes):
@@ -219,24 +229,27 @@ def _accumulate(
             count, counts[label] = counts[label], 0
             if count:
                 rows = waiting[label * CHUNK_ROWS : label * CHUNK_ROWS + count]
-                _centre_chunk(data, rows, running[part, band, label], roots, panels)
+                _centre_chunk(data, rows, running[part, band, label], roots, panels, words)
                 if out.shape[1]:
                     width = data[0].values.shape[1] + data[2].shape[1]
                     own = out[part, label % out.shape[1]]
-                    add_outer(panels, count + 1, width, band, n_bands, own)
+                    add_outer(panels, words, count + 1, width, band, n_bands, own)
 
 
-def _joined(weights: Array, origins: Array, offsets: Array, scatters: Array) -> tuple[Array, ...]:
-    """Merges along the first axis of each. `scatters` is summed already."""
+@np.errstate(all="ignore")
+def _joined(
+    weights: Array, origins: Array, offsets: Array, scatters: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Merges along the first axis of each. The scatters are diagonals or triangles."""
     total, classes, heaviest = weights.sum(axis=0), np.arange(weights.shape[1]), weights.argmax(0)
     origin = origins[heaviest, classes]
     gaps = np.where(weights[..., None] > 0, (origins - origin) + offsets, 0)
     offset = (gaps * (weights / np.where(total > 0, total, 1))[..., None]).sum(axis=0)
     gaps = (gaps - offset) * np.sqrt(weights)[..., None]
-    if scatters.ndim == 2:
-        return total, origin, offset, scatters + (gaps * gaps).sum(axis=0)
-    gaps = gaps.reshape(-1, len(scatters), gaps.shape[2])
-    return total, origin, offset, scatters + np.einsum("pci,pcj->cij", gaps, gaps)
+    if scatters.ndim == 3:
+        return total, origin, offset, scatters.sum(axis=0) + (gaps * gaps).sum(axis=0)
+    gaps = np.ascontiguousarray(gaps).reshape(-1, scatters.shape[1], gaps.shape[2])
+    return total, origin, offset, symmetric_sums(scatters, gaps)
 
 
 def block_moments(
@@ -249,27 +262,29 @@ def block_moments(
     n_rows, width = block.points.n_rows, block.points.n_features + extra.shape[1]
     side, triangles = padded(width), {"full": n_classes, "pooled": 1, "diagonal": 0}[kind]
     cost = outer_cost(n_rows, width) if triangles else n_rows * (4 + width / 3)
-    # A part has results of its own, so its rows must outweigh those many times.
-    most = min(cost / _PART_COST, n_rows / (16 * n_classes + 4 * triangles * width), _MOST_PARTS)
-    parts = part_count(most)
+    # A part has results of its own, so its rows must outweigh those, the more so the more parts.
+    repaid = min(n_rows / (16 * n_classes), math.sqrt(1.5 * n_rows / (triangles * width + 1)))
+    parts = part_count(min(cost / _PART_COST, repaid, _MOST_PARTS))
     n_bands = band_count(width, cost, parts) if triangles else 1
     running = aligned_zeros((parts, n_bands, n_classes, 4, side))
     out = aligned_zeros((parts, triangles, side, side))
     data = block.points, block.weights, extra
     _accumulate(parts * n_bands, cost, data, labels, n_rows, running, out)
     origins, offsets, squares, weights = running[:, 0, :, :, :width].transpose(2, 0, 1, 3)
-    with np.errstate(all="ignore"):
-        if squares.sum(axis=(0, 1)).min() < _TINY and _has_tiny_values(block.points):
-            weights.fill(math.nan)
-        summed = out[0] if parts == 1 else out.sum(axis=0)
-        scatters = mirrored(summed, width) if triangles else squares.sum(axis=0)
-        if parts == 1:
-            return ClassMoments(weights[0, :, 0].copy(), origins[0], offsets[0], scatters)
-        return ClassMoments(*_joined(weights[..., 0], origins, offsets, scatters))  # type: ignore[arg-type]
+    if _may_have_underflowed(squares, block.points):
+        weights.fill(math.nan)
+    if parts > 1:
+        return ClassMoments(
+            *_joined(weights[..., 0], origins, offsets, out if triangles else squares)
+        )
+    scatters = symmetric_sums(out, np.empty((0, triangles, width))) if triangles else squares[0]
+    return ClassMoments(weights[0, :, 0].copy(), origins[0], offsets[0], scatters)
 
 
-def _has_tiny_values(points: Points) -> bool:
-    if points.values.dtype != np.float64 or len(points.gains):
+def _may_have_underflowed(squares: Array, points: Points) -> bool:
+    if points.values.dtype != np.float64 or len(points.gains) or squares.min() >= _TINY:
+        return False
+    if squares.max(axis=(0, 1)).min() >= _TINY:
         return False
     extent = extent_of(points.values)
     return extent.smallest < 1 and scale_for_squares(extent._replace(largest=1), "X") != 1
@@ -279,8 +294,7 @@ def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
     scales = min(a.scale, b.scale), min(a.weight_scale, b.weight_scale)
     with np.errstate(all="ignore"):
         a, b = (part if part[4:] == scales else part.rescaled(*scales) for part in (a, b))
-        stacked = [np.stack(pair) for pair in zip(a[:3], b[:3], strict=True)]
-        return ClassMoments(*_joined(*stacked, a.scatters + b.scatters), *scales)  # type: ignore[call-arg, arg-type]
+    return ClassMoments(*_joined(*map(np.stack, zip(a[:4], b[:4], strict=True))), *scales)
 
 
 def class_moments(
@@ -302,4 +316,4 @@ def class_moments(
             data.source.drop_state()
         if found.is_sound():
             break
-    return found._replace(scale=data.scale, weight_scale=data.weight_scale)
+    return ClassMoments(*found[:4], data.scale, data.weight_scale)

@@ -1,6 +1,7 @@
 """Symmetric matrices, whatever the features' units. Call under `serial_blas`."""
 
 import numpy as np
+import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array
 
@@ -8,11 +9,19 @@ _EPSILON = float(np.finfo(np.float64).eps)
 FLAT = 1e-10  # a variance below this share of its columns' own is taken for rounding
 
 
+def eigh(lower: Array) -> tuple[Array, Array]:
+    """NumPy's, less the checks that outlast a small matrix's solution."""
+    values, vectors, failed = scipy.linalg.lapack.dsyevd(lower.T)
+    if failed:
+        raise np.linalg.LinAlgError("the eigenvalues did not converge")
+    return values, vectors
+
+
 def unit_diagonal_eigh(matrix: Array) -> tuple[Array, Array, Array]:
     """Scales, ascending eigenvalues and eigenvectors (rows) of the matrix with a diagonal of 1."""
     scales = np.sqrt(np.abs(np.diag(matrix)))
     scales[scales == 0] = 1
-    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    values, vectors = eigh(matrix / scales / scales[:, None])
     return scales, values, vectors.T
 
 
@@ -20,28 +29,29 @@ def is_singular(eigenvalues: Array) -> bool:
     return bool(eigenvalues[0] <= 4 * len(eigenvalues) * _EPSILON * eigenvalues[-1])
 
 
-def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
+def unit_diagonals(matrices: Array, out: Array | None = None) -> tuple[Array, Array]:
     """The scales of each matrix in a stack, and the matrices over them. A zero stays zero."""
-    scales = np.sqrt(np.einsum("...ii->...i", matrices))
+    scales = np.sqrt(matrices.diagonal(0, -2, -1))
     scales[scales == 0] = 1
-    return scales, matrices / scales[..., None] / scales[..., None, :]
+    units = np.divide(matrices, scales[..., None], out=out)
+    units /= scales[..., None, :]
+    return scales, units
 
 
 def nullities(matrices: Array) -> Array:
     """In how many directions each positive semi-definite matrix of a stack is flat."""
-    from scipy.linalg.lapack import dpstrf
-
     return np.array(
-        [len(unit) - dpstrf(unit.T, tol=FLAT)[2] for unit in unit_diagonals(matrices)[1]]
+        [
+            len(unit) - scipy.linalg.lapack.dpstrf(unit.T, tol=FLAT)[2]
+            for unit in unit_diagonals(matrices)[1]
+        ]
     )
 
 
 def are_nearly_flat(matrices: Array, least: float) -> Array:
     """Whether each, at a unit diagonal, has an eigenvalue below `least`."""
-    from scipy.linalg.lapack import dpotrf
-
     shifted = unit_diagonals(matrices)[1] - least * np.eye(matrices.shape[1])
-    return np.array([dpotrf(matrix.T)[1] > 0 for matrix in shifted])
+    return np.array([scipy.linalg.lapack.dpotrf(matrix.T)[1] > 0 for matrix in shifted])
 
 
 def inverse_factors(matrices: Array) -> Array:
@@ -54,17 +64,13 @@ def inverse_factors(matrices: Array) -> Array:
         ) from error
     if factors.shape[1] < 64:
         return np.tril(np.linalg.inv(factors))
-    from scipy.linalg.lapack import dtrtri
-
-    return np.stack([dtrtri(factor.T)[0].T for factor in factors])
+    return np.stack([scipy.linalg.lapack.dtrtri(factor.T)[0].T for factor in factors])
 
 
 def independent_columns(within: Array, gaps: Array, flat: float = FLAT) -> Array:
     """Ascending columns that span all the variation, within the classes and among their means."""
-    from scipy.linalg.lapack import dpstrf
-
     # Only the span of the means matters, and far ones would swamp the rest.
     lengths = np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1)
     total = unit_diagonals(within + (gaps / lengths).T @ (gaps / lengths))[1]
-    _, order, rank, _ = dpstrf(total, tol=flat)
+    _, order, rank, _ = scipy.linalg.lapack.dpstrf(total, tol=flat)
     return np.sort(order[:rank] - 1)

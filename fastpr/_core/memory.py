@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALWAYS_FITS = 1 << 26  # spares small calls the file reads
+_UNALIGNED_ITEMS = 256
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -37,9 +38,10 @@ def require_memory(needed: int, what: str, cure: str) -> None:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Starts on a cache line. A vector that straddles two lines costs two loads."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + 64, np.uint8)
+    """Starts on a cache line, unless tiny. A vector that straddles two lines costs two loads."""
+    if (size := math.prod(shape)) <= _UNALIGNED_ITEMS:
+        return np.empty(shape, dtype)
+    buffer = np.empty(size * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
 
 

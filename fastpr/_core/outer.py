@@ -1,4 +1,11 @@
-"""Sums of outer products, as lower triangles, from rows held in panels: [panel][row][lane]."""
+"""Sums of outer products, as lower triangles, from rows held in panels: [panel][row][lane].
+
+Panels of small whole numbers, such as pixels and counts, can also be held as 16-bit words. Their
+products are exact, and come at four times the rate.
+"""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -6,14 +13,36 @@ from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros
-from fastpr._core.simd import F64, Memory, Value, full, loop, traced
-from fastpr._core.target import COLUMNS, LANES_32, PANEL_64
-from fastpr._core.terms import Product
-from fastpr._core.tile import pack, row_starts, tile
+from fastpr._core.simd import (
+    F64,
+    I32,
+    Memory,
+    Value,
+    Variable,
+    call,
+    full,
+    iota,
+    join,
+    loop,
+    minimum,
+    muladd,
+    split,
+    sqrt,
+    traced,
+    when,
+    where,
+)
+from fastpr._core.target import COLUMNS, LANES_32, LANES_64, PANEL_64
+from fastpr._core.terms import PairProduct, Product
+from fastpr._core.tile import pack, row_starts, tile, transpose
 
 CHUNK_ROWS = 127
 # Room for a chunk and one row more. An odd count keeps panels in different cache sets.
 PANEL_ITEMS = (CHUNK_ROWS + 2 + LANES_32) * PANEL_64
+# A panel's words: a row for each two of the chunk's, and then one that flags whether they hold.
+PANEL_WORDS = (CHUNK_ROWS // 2 + 2) * PANEL_64
+_LARGEST_WHOLE = math.isqrt(2**31 // (CHUNK_ROWS + 1) - 1)  # a chunk's products sum within int32
+_HEIGHT = min(COLUMNS, PANEL_64)  # of a tile, whose rows all come from one panel
 _TASK_COST = 100e6  # nanoseconds
 
 
@@ -33,35 +62,142 @@ def part_count(most: float) -> int:
 def band_count(width: int, cost: float, parts: int) -> int:
     """Bands share out a triangle's rows. Each packs all the data, so only wide ones repay it."""
     wanted = max(-(-min(4, width // 64) // parts), int(cost / parts / _TASK_COST))
-    return max(1, min(wanted + wanted % 2 * (wanted > 1), width // COLUMNS))
+    return max(1, min(wanted + wanted % 2 * (wanted > 1), width // _HEIGHT))
+
+
+def pack_words(panels: Memory, panel: Value, count: Value, mean: Value, words: Memory) -> None:
+    """Copy a panel's `count` rows, less the whole number nearest their `mean`, if words hold them.
+
+    Row `count + 1` of the panel gets what that leaves uncentred. Its square is at most half of the
+    words' own, so taking it off costs one bit at most.
+    """
+    start, first, centre = panel * PANEL_ITEMS, panel * PANEL_WORDS, call("llvm.rint", mean)
+    loss, zero = Variable(full(0, F64, PANEL_64)), full(0, F64, PANEL_64)
+
+    def whole(row: Value) -> Value:
+        gap = where(row < count, panels.load(start + row * PANEL_64, PANEL_64) - centre, zero)
+        near = where(abs(gap) <= _LARGEST_WHOLE, call("llvm.rint", gap), 0)
+        loss.value += abs(gap - near)
+        return near.astype(I32)
+
+    whole(count - 1)
+    with when(loss.value.sum().equals(0)):  # one row rules most data out
+        for row in loop(0, count, 2):
+            words.store(first + row * (PANEL_64 // 2), whole(row) & 0xFFFF | whole(row + 1) << 16)
+    words[first + PANEL_WORDS - 1] = loss.value.sum().equals(0)
+    panels.store(start + (count + 1) * PANEL_64, (mean - centre) * sqrt(count.astype(F64)))
+
+
+def _add_rows(totals: Sequence[Value], top: Value, left: Value, out: Memory) -> None:
+    for row, total in enumerate(totals):
+        at = (top + row) * out.shape[1] + left
+        out.store(at, out.load(at, PANEL_64) + total)
+
+
+def _start(column: Value, panel_items: int) -> Value:
+    return column // PANEL_64 * panel_items + column % PANEL_64
 
 
 @traced()
 def _add_tile(panels: Memory, count: Value, top: Value, left: Value, out: Memory) -> None:
-    own, other = top // PANEL_64 * PANEL_ITEMS + top % PANEL_64, left // PANEL_64 * PANEL_ITEMS
+    own, other = _start(top, PANEL_ITEMS), _start(left, PANEL_ITEMS)
     totals = tile(
         Product(),
         count,
         lambda row: panels.load(other + row * PANEL_64, PANEL_64),
-        lambda row, _: (panels[own + row * PANEL_64 + column] for column in range(COLUMNS)),
-        [full(0, F64, PANEL_64)] * COLUMNS,
+        lambda row, _: (panels[own + row * PANEL_64 + column] for column in range(_HEIGHT)),
+        [full(0, F64, PANEL_64)] * _HEIGHT,
     )
-    for column, total in enumerate(totals):
-        at = (top + column) * out.shape[1] + left
-        out.store(at, out.load(at, PANEL_64) + total)
+    _add_rows(totals, top, left, out)
+
+
+@traced()
+def _add_word_tiles(
+    panels: Memory, words: Memory, count: Value, top: Value, left: Value, out: Memory
+) -> None:
+    """Two tiles side by side. The last of the `count` rows is not in the words."""
+    own, others = _start(top, PANEL_WORDS), [_start(left + at, PANEL_WORDS) for at in (0, PANEL_64)]
+    totals = tile(
+        PairProduct(),
+        count // 2,
+        lambda pair: join([words.load(other + pair * PANEL_64, PANEL_64) for other in others]),
+        lambda pair, _: (words[own + pair * PANEL_64 + column] for column in range(_HEIGHT)),
+        [full(0, I32, 2 * PANEL_64)] * _HEIGHT,
+    )
+    for half in range(2):
+        sums = [split(total, PANEL_64)[half].astype(F64) for total in totals]
+        for row, sign in (count, -1), (count - 1, 1):
+            line = panels.load(
+                _start(left + half * PANEL_64, PANEL_ITEMS) + row * PANEL_64, PANEL_64
+            )
+            own = _start(top, PANEL_ITEMS) + row * PANEL_64
+            sums = [muladd(line * sign, panels[own + at], part) for at, part in enumerate(sums)]
+        _add_rows(sums, top, left + half * PANEL_64, out)
 
 
 @helper
-def add_outer(panels: Array, count: int, width: int, band: int, n_bands: int, out: Array) -> None:
+def _has_words(words: Array, column: int) -> bool:
+    end = (column // PANEL_64 + 1) * PANEL_WORDS
+    return end <= len(words) and words[end - 1] != 0
+
+
+@helper
+def add_outer(
+    panels: Array, words: Array | None, count: int, width: int, band: int, n_bands: int, out: Array
+) -> None:
     """Add the products of `count` rows to one band of the `padded` square `out`."""
-    for top in range(band * COLUMNS, width, n_bands * COLUMNS):
-        for left in range(0, top + COLUMNS, PANEL_64):
-            _add_tile(panels, count, top, left, out)
+    for top in range(band * _HEIGHT, width, n_bands * _HEIGHT):
+        left = 0
+        while left < top + _HEIGHT:
+            if (
+                words is not None
+                and _has_words(words, top)
+                and _has_words(words, left)
+                and _has_words(words, left + PANEL_64)
+            ):
+                _add_word_tiles(panels, words, count, top, left, out)
+                left += PANEL_64
+            else:
+                _add_tile(panels, count, top, left, out)
+            left += PANEL_64
 
 
-def mirrored(triangles: Array, width: int) -> Array:
-    lower = triangles[..., :width, :width]
-    return np.where(np.tri(width, dtype=np.bool_), lower, lower.swapaxes(-1, -2))
+@traced()
+def _sum_band(parts: Memory, rows: Memory, which: Value, top: Value, out: Memory) -> None:
+    (n_parts, count, side, _), width, lane = parts.shape, out.shape[1], iota(I32, LANES_64)
+    for left in loop(0, top + 1, LANES_64):
+        totals = [Variable(full(0, F64, LANES_64)) for _ in range(LANES_64)]
+        for part in loop(0, n_parts):
+            start = ((part * count + which) * side + top) * side + left
+            for at, total in enumerate(totals):
+                is_inside = (lane < width - left) & (top + at < width)
+                total.value += parts.load(start + at * side, LANES_64, is_inside)
+        for start in loop(which * width, rows.size, count * width):
+            line = rows.load(start + left, LANES_64, lane < width - left)
+            for at, total in enumerate(totals):
+                total.value = muladd(line, rows[start + minimum(top + at, width - 1)], total.value)
+        square = [total.value for total in totals]
+        for lines, down, across in (square, top, left), (transpose(square), left, top):
+            for at, line in enumerate(lines):
+                place = (which * width + down + at) * width + across
+                out.store(place, line, (lane < width - across) & (down + at < width))
+
+
+@kernel
+def _sum_triangles(job: Job, parts: Array, rows: Array, out: Array) -> None:
+    for task in job:
+        _sum_band(parts, rows, task % len(out), task // len(out) * LANES_64, out)
+
+
+def symmetric_sums(parts: Array, rows: Array) -> Array:
+    """The sums of `parts` (p, m, side, side), and of the products of `rows` (r, m, width).
+
+    The parts may be padded, and need be right only where `add_outer` writes.
+    """
+    (_, count, width), cost = rows.shape, parts.size / 4
+    out = np.empty((count, width, width))
+    _sum_triangles(count * -(-width // LANES_64), cost + out.size, parts, rows, out)
+    return out
 
 
 @traced()
@@ -86,7 +222,7 @@ def _add_gram(job: Job, rows: Array, centre: Array, n_bands: int, out: Array) ->
         for first in range(part * width // len(out), stop, CHUNK_ROWS + 1):
             count = min(CHUNK_ROWS + 1, stop - first)
             _pack_columns(rows, centre, first, count, panels)
-            add_outer(panels, count, n_rows, band, n_bands, out[part])
+            add_outer(panels, None, count, n_rows, band, n_bands, out[part])
 
 
 def lower_gram(rows: Array, origin: Array, offset: Array) -> Array:

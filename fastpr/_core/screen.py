@@ -27,7 +27,6 @@ from fastpr._core.points import Points, pack_points
 from fastpr._core.simd import (
     F32,
     F64,
-    I16,
     I32,
     Field,
     Memory,
@@ -35,15 +34,12 @@ from fastpr._core.simd import (
     Value,
     Variable,
     call,
-    call_exactly,
     full,
     iota,
-    join,
     loop,
     maximum,
     minimum,
     muladd,
-    split,
     sqrt,
     stack,
     strips,
@@ -51,8 +47,8 @@ from fastpr._core.simd import (
     when,
     where,
 )
-from fastpr._core.target import COLUMNS, FEATURES, LANES_32, PANEL_32
-from fastpr._core.terms import Walk
+from fastpr._core.target import COLUMNS, LANES_32, PANEL_32
+from fastpr._core.terms import PairProduct
 from fastpr._core.tile import panel_size, tile, transpose
 
 _CODE_NORM = 32000  # two codes' dot product fits in 31 bits
@@ -85,35 +81,6 @@ def frame_for(origin: Array, largest: float, scales: Array | None = None) -> Fra
     half_steps = math.sqrt(width) / 2
     error = half_steps / (_CODE_NORM - half_steps) + 64 * 2.0**-24
     return Frame(origin, scales * unit, unit, error)
-
-
-def add_pair_products(total: Value, a: Value, b: Value) -> Value:
-    """For each word, total + a.low * b.low + a.high * b.high."""
-    b = full(b, I32, LANES_32)
-    bits = 32 * LANES_32
-    results = []
-    for part, words in zip(split(total, LANES_32), split(a, LANES_32), strict=True):
-        x, y = words.view(I16), b.view(I16)
-        if bits > 128 and ("avx512vnni" if bits == 512 else "avxvnni") in FEATURES:
-            results.append(call_exactly(f"llvm.x86.avx512.vpdpwssd.{bits}", part, part, x, y))
-        elif bits > 128:
-            name = "llvm.x86.avx512.pmaddw.d.512" if bits == 512 else "llvm.x86.avx2.pmadd.wd"
-            results.append(part + call_exactly(name, part, x, y))
-        else:
-            products = x.astype(I32) * y.astype(I32)
-            even, odd = (products.pick(range(first, x.lanes, 2)) for first in (0, 1))
-            results.append(part + (even + odd))
-    return join(results)
-
-
-class _CodeProduct:
-    scales = None
-
-    def reduce(self, walk: Walk) -> list[Value]:
-        return walk(lambda total, a, b, _scale, _: add_pair_products(total, a, b), Value.__add__)
-
-    def finish(self, total: Value) -> Value:
-        return total
 
 
 def _first_word(code: Value, width: Value) -> Value:
@@ -171,7 +138,7 @@ class CodePanel:
             return self._word(word)
 
         zeros = [full(0, I32, PANEL_32)] * len(starts)
-        dots = tile(_CodeProduct(), self._pairs, lanes_at, words, zeros)
+        dots = tile(PairProduct(), self._pairs, lanes_at, words, zeros)
         return [
             muladd(dot.astype(F32) * scale.view(F32), self._factors, norm.view(F32))
             for dot, scale, norm in zip(

@@ -12,16 +12,23 @@ import numpy as np
 
 from fastpr._core.simd import (
     F32,
+    I16,
+    I32,
     Field,
     Value,
     Variable,
+    call_exactly,
+    full,
+    join,
     maximum,
     minimum,
     muladd,
+    split,
     sqrt,
     when,
     where,
 )
+from fastpr._core.target import FEATURES, LANES_32
 from fastpr._core.vmath import exp2, log2
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
@@ -161,6 +168,37 @@ class Product(NamedTuple):
 
     def reduce(self, walk: Walk) -> list[Value]:
         return walk(lambda total, a, b, _scale, _: muladd(a, b, total), Value.__add__)
+
+    def finish(self, total: Value) -> Value:
+        return total
+
+
+def add_pair_products(total: Value, a: Value, b: Value) -> Value:
+    """For each word, total + a.low * b.low + a.high * b.high."""
+    b = full(b, I32, LANES_32)
+    bits = 32 * LANES_32
+    results = []
+    for part, words in zip(split(total, LANES_32), split(a, LANES_32), strict=True):
+        x, y = words.view(I16), b.view(I16)
+        if bits > 128 and ("avx512vnni" if bits == 512 else "avxvnni") in FEATURES:
+            results.append(call_exactly(f"llvm.x86.avx512.vpdpwssd.{bits}", part, part, x, y))
+        elif bits > 128:
+            name = "llvm.x86.avx512.pmaddw.d.512" if bits == 512 else "llvm.x86.avx2.pmadd.wd"
+            results.append(part + call_exactly(name, part, x, y))
+        else:
+            products = x.astype(I32) * y.astype(I32)
+            even, odd = (products.pick(range(first, x.lanes, 2)) for first in (0, 1))
+            results.append(part + (even + odd))
+    return join(results)
+
+
+class PairProduct:
+    """The dot product of 16-bit integers, two to a 32-bit word."""
+
+    scales = None
+
+    def reduce(self, walk: Walk) -> list[Value]:
+        return walk(lambda total, a, b, _scale, _: add_pair_products(total, a, b), Value.__add__)
 
     def finish(self, total: Value) -> Value:
         return total

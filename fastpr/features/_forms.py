@@ -28,12 +28,17 @@ def _form(
     pairs: Array = _NO_PAIRS,
     sign: float = 1.0,
 ) -> Form:
-    (count, width, _), (scales, units) = matrices.shape, unit_diagonals(matrices)
+    count, width, _ = matrices.shape
     side, log_weights = -(-width // LANES_64) * LANES_64, np.zeros(count) + log_weights
-    shapes = (count, width, side), (count, 1 + vectors.shape[1], side), (count, side)
-    form = Form(*map(aligned_zeros, shapes), log_weights, np.array(mix, float), pairs, sign)  # type: ignore[call-arg]
-    form.matrices[..., :width], form.start[:, 0, width:] = units, 1
-    form.start[:, 0, :width] = np.einsum("cii->ci", units)
+    padded = aligned_empty((count, width, side), np.float64)
+    start, all_offsets = (
+        aligned_zeros((count, 1 + vectors.shape[1], side)),
+        aligned_zeros((count, side)),
+    )
+    form = Form(padded, start, all_offsets, log_weights, np.array(mix, float), pairs, sign)
+    scales, units = unit_diagonals(matrices, out=padded[..., :width])
+    padded[..., width:], start[:, 0, width:] = 0, 1
+    start[:, 0, :width] = units.diagonal(0, 1, 2)
     form.start[:, 1:, :width] = vectors / scales[:, None]
     form.offsets[:, :width] = offsets + 2 * log_weights[:, None] * np.log(scales)
     return form

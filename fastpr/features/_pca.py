@@ -111,66 +111,73 @@ class PCA(Projection):
     def _axes(self, rows: Any, moments: ClassMoments, count: int) -> tuple[Array, Array, float]:
         """The sums of squares, their axes, and the sum over all the axes."""
         scatter, is_centred = moments.scatters[0], self.form != "autocorrelation"
-        lift = moments.means[0] * math.sqrt(moments.weights[0] * (not is_centred))
+        lift = 0.0 if is_centred else moments.means[0] * math.sqrt(moments.weights[0])
         if scatter.ndim == 2:
-            scatter = scatter if is_centred else scatter + lift * lift[:, None]
-            return *axes_of_scatter(scatter, count), np.trace(scatter)
+            scatter = scatter if is_centred else scatter + np.outer(lift, lift)
+            return *axes_of_scatter(scatter, count), scatter.trace()
         values = as_floats(table := np.asarray(rows), storage_type(table), "X")
         values = values if moments.scale == 1 else frozen(values.astype(float) * moments.scale)
         centre = moments.origins[0] * is_centred, moments.offsets[0] * is_centred
         return *axes_of_rows(values, *centre, count), (scatter + lift * lift).sum()
+
+    def _count(self, most: int) -> int:
+        """Of the axes to find."""
+        if self.n_components is None or self._share():
+            return most
+        count = as_count(self.n_components, "n_components")
+        if count > most:
+            raise ValueError(
+                f"n_components={count} must be at most min(n_samples, n_features)={most}"
+            )
+        return count
+
+    def _ranked_axes(
+        self, rows: Any, moments: ClassMoments, count: int
+    ) -> tuple[Array, Array, float]:
+        with serial_blas():
+            if self.rank_by == "energy":
+                return self._axes(rows, moments, count)
+            squares, axes, total = self._axes(rows, moments, rows.shape[1])
+            between = moments.shares @ (moments.centred(moments.shares)[1] @ axes.T) ** 2
+        order = _by_separability(squares / moments.weights.sum(), between)
+        return squares[order], axes[order], total
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the axes. A weight counts as that many copies of its row."""
         rows, share = whole_rows(X), self._share()
         moments = self._moments(rows, y, sample_weight)
         n_rows = len(rows.copy().compute_chunk_sizes() if is_dask(rows) else rows)
-        weight = moments.weights.sum()
+        weight, scale = float(moments.weights.sum()), moments.scale
         most = int(min(rows.shape[1], max(n_rows, weight / moments.weight_scale)))
-        count = (
-            most
-            if share or self.n_components is None
-            else as_count(self.n_components, "n_components")
+        count, divisor = (
+            self._count(most),
+            weight - moments.weight_scale * (self.form == "covariance"),
         )
-        if count > most:
-            raise ValueError(
-                f"n_components={count} must be at most min(n_samples, n_features)={most}"
-            )
-        divisor = weight - moments.weight_scale * (self.form == "covariance")
         if divisor <= 1e-6 * weight:
             raise ValueError(
                 "a covariance needs more than 1 sample. Weights count as rows: scale them up"
             )
-        (centre, gaps), is_ranked = moments.centred(moments.shares), self.rank_by != "energy"
-        with serial_blas():
-            squares, axes, total = self._axes(rows, moments, rows.shape[1] if is_ranked else count)
-            if is_ranked:
-                order = _by_separability(squares / weight, moments.shares @ (gaps @ axes.T) ** 2)
-                squares, axes = squares[order], axes[order]
+        squares, axes, total = self._ranked_axes(rows, moments, count)
         ratios = squares / total if total else squares
         if share:
             count = min(most, int(ratios.cumsum().searchsorted(share * (1 - 1e-12))) + 1)
-        dtype, rest = (
-            result_type(rows),
-            max(0, total - squares[:count].sum()) / max(1, most - count),
-        )
-        variances = unscaled_squares(
-            np.append(squares[:count], rest * (count < most)) / divisor, moments.scale
-        )
+        squares, dtype = squares[:count], result_type(rows)
+        rest = max(0.0, total - squares.sum()) / (most - count) if count < most else 0.0
+        largest = unscaled_squares(max(squares.max(), rest) / divisor, scale)
         self._note_columns(X, rows.shape[1])
         # Kept whole, because float32 would round a far mean by more than the rows' spread.
-        self._centre = centre / moments.scale * (self.form != "autocorrelation")
-        self._deviations = np.sqrt(squares[:count] / divisor) / moments.scale
-        self.mean_, self.n_components_, self.n_samples_ = self._centre.astype(dtype), count, n_rows
-        self.components_ = with_positive_peaks(axes[:count]).astype(dtype)
-        self.noise_variance_, self.energy_ratio_ = float(variances[-1]), ratios
-        self.explained_variance_ratio_ = ratios[:count].astype(dtype)
-        singular = np.sqrt(squares[:count]) / math.sqrt(moments.weight_scale) / moments.scale
-        narrow = dtype if max(variances.max(), singular.max()) < 1e38 else float
-        self.explained_variance_, self.singular_values_ = (
-            variances[:-1].astype(narrow),
-            singular.astype(narrow),
+        self._centre = moments.centred(moments.shares)[0] * (
+            (self.form != "autocorrelation") / scale
         )
+        self._deviations = np.sqrt(squares / divisor) / scale
+        self.mean_, self.n_components_, self.n_samples_ = self._centre.astype(dtype), count, n_rows
+        self.components_ = with_positive_peaks(axes[:count]).astype(dtype, copy=False)
+        self.noise_variance_, self.energy_ratio_ = float(rest / divisor / scale / scale), ratios
+        self.explained_variance_ratio_ = ratios[:count].astype(dtype)
+        root_rows = math.sqrt(divisor) / math.sqrt(moments.weight_scale)
+        narrow = dtype if max(largest, math.sqrt(largest) * root_rows) < 1e38 else float
+        self.explained_variance_ = (squares / divisor / scale / scale).astype(narrow, copy=False)
+        self.singular_values_ = (self._deviations * root_rows).astype(narrow, copy=False)
         return self
 
     def _weights(self) -> tuple[Array, Array]:

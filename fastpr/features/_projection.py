@@ -12,8 +12,10 @@ from fastpr._core.estimator import Estimator
 
 def project(rows: Any, centre: Array, weights: Array, constants: Any = 0.0) -> Any:
     """float32 rows give float32, and are computed in it where that is quicker and safe."""
-    dtype, peaks = result_type(rows), abs(weights).max(axis=1)
-    is_narrow = dtype == FLOAT32 and len(weights) > 8 and peaks.max() < 1e20 and peaks.min() > 1e-20
+    dtype = result_type(rows)
+    if is_narrow := dtype == FLOAT32 and len(weights) > 8:
+        peaks = abs(weights).max(axis=1)
+        is_narrow = peaks.max() < 1e20 and peaks.min() > 1e-20
     model = linear(centre, weights, constants, FLOAT32 if is_narrow else FLOAT64)
     return evaluate(model, rows, dtype=dtype)
 

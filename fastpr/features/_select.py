@@ -193,7 +193,7 @@ def select(
     """
     limit = math.inf if time_limit is None else as_number(time_limit, "time_limit", math.inf)
     deadline, is_named = time.monotonic() + limit, isinstance(criterion, str)
-    is_counted, random = bool(_wanted(n_features, 1)), random_source(random_state, private=False)
+    is_counted, random = bool(_wanted(n_features, 1)), random_source(random_state, private=is_named)
     find = _search_for(search, options, is_counted, time_limit is not None)
     if is_counted and tol is not None:
         raise ValueError("tol is for choosing the count: leave it out, or pass n_features='auto'")

@@ -12,7 +12,7 @@ from scipy.linalg.blas import dsymv, dsyrk
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastpr._core.checks import Array
-from fastpr._core.linalg import unit_diagonal_eigh
+from fastpr._core.linalg import eigh, unit_diagonal_eigh
 from fastpr._core.outer import lower_gram
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -38,13 +38,13 @@ def _by_lanczos(lower: Array, count: int) -> tuple[Array, Array]:
 def _leading(lower: Array, count: int) -> tuple[Array, Array]:
     size, found = len(lower), None
     largest = float(lower.diagonal().max()) or 1.0
-    if size >= 200 and count <= size // 16:
+    if size >= 200 and count <= size // (16 if size < 600 else 10):
         with contextlib.suppress(ArpackError, np.linalg.LinAlgError):
             found = _by_lanczos(lower / largest, count)
     if found is None and size >= 100 and count <= size // 6:
         found = scipy.linalg.eigh(lower / largest, subset_by_index=(size - count, size - 1))
-    values, axes = np.linalg.eigh(lower / largest) if found is None else found
-    return values[::-1].clip(0) * largest, axes.T[::-1]
+    values, axes = eigh(lower / largest) if found is None else found
+    return np.maximum(values[::-1], 0) * largest, axes.T[::-1]
 
 
 def _by_svd(factor: Array) -> tuple[Array, Array]:
@@ -102,4 +102,4 @@ def with_positive_peaks(axes: Array) -> Array:
     """Of entries that tie for the greatest magnitude, the first is made positive."""
     sizes = np.abs(axes)
     peaks = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-9)).argmax(axis=1)
-    return axes * np.where(axes[np.arange(len(axes)), peaks] < 0, -1, 1)[:, None] + 0.0
+    return axes * np.copysign(1, axes[np.arange(len(axes)), peaks, None]) + 0.0

@@ -79,7 +79,7 @@ def _sum_products(job: Job, net: Net, examples: Examples, sizes: Any, out: Array
                         )
                 backward(net, count, work, count < 0)
                 _pack_jacobian(net, work, count, line, panels)
-                add_outer(panels, count, width, band, n_bands, out[part])
+                add_outer(panels, None, count, width, band, n_bands, out[part])
 
 
 def prepare_products(trainer: Trainer) -> Callable[[], Array]:

@@ -9,7 +9,7 @@ from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, finite_exte
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.memory import require_memory
-from fastpr._core.outer import mirrored
+from fastpr._core.outer import symmetric_sums
 from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
 from fastpr._core.tile import pair_total
@@ -108,7 +108,7 @@ def storkey(packed: Array, units: int) -> Net:
         np.fill_diagonal(weights, 0)
     if not np.isfinite(weights).all():
         raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
-    return dense(mirrored(weights, units))
+    return dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
 
 
 def symmetric_weights(given: Any) -> Array:

@@ -17,7 +17,6 @@ import numpy as np
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
-from fastpr._core.screen import add_pair_products
 from fastpr._core.simd import (
     F64,
     I16,
@@ -39,6 +38,7 @@ from fastpr._core.simd import (
     where,
 )
 from fastpr._core.target import COLUMNS, PANEL_BYTES
+from fastpr._core.terms import add_pair_products
 from fastpr._core.vmath import log
 from fastpr.neural._spins import WORD, spins_at
 
