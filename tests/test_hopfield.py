@@ -278,3 +278,35 @@ def test_the_plot_puts_each_cue_beside_its_recall():
     assert left.get_array().tolist() == [[1, -1], [0, 1]]
     assert right.get_array().tolist() == [[1, -1], [-1, 1]]
     assert left.get_extent()[1] < right.get_extent()[0]
+
+
+@pytest.mark.parametrize("update", ["sync", "async"])
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_fields_too_small_for_the_screen_still_decide(rng, update, scale):
+    """Large weights cancel in pairs, and leave the decision to weights a billion times smaller."""
+    large, small = rng.normal(size=(2, 35, 35))
+    W = (
+        np.kron(large + large.T, [[1, -1], [-1, 1]])
+        + np.kron(small + small.T, np.ones((2, 2))) / 1e9
+    )
+    W *= np.kron(1 - np.eye(35), np.ones((2, 2)))
+    cues = rng.choice([-1.0, 1.0], (40, 35)).repeat(2, axis=1)
+    expected = np.sign(cues @ W) if update == "sync" else cues.copy()
+    for unit in range(70 * (update == "async")):
+        expected[:, unit] = np.sign(expected @ W[unit])
+    model = Hopfield(update=update, max_sweeps=1).set_weights(W * scale)
+    np.testing.assert_array_equal(model.recall(cues, details=True).states, expected)
+
+
+@pytest.mark.parametrize("density", [0.1, 1])
+def test_a_start_relaxes_alike_alone_and_among_many(rng, density):
+    W = np.triu(rng.normal(size=(45, 45)) * (rng.random((45, 45)) < density), 1)
+    network, starts = ContinuousHopfield(W + W.T, 0.1, width=0.5), rng.random((33, 45))
+    together = network.relax(starts, details=True)
+    assert together.converged.all()
+    v = together.states
+    np.testing.assert_allclose(v, (1 + np.tanh((v @ (W + W.T) + 0.1) / 0.5)) / 2, atol=1e-5)
+    for row in 0, 32:
+        alone = network.relax(starts[row], details=True)
+        np.testing.assert_array_equal(alone.states, v[row])
+        assert alone.n_steps == together.n_steps[row]

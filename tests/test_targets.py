@@ -29,7 +29,7 @@ QUICK = (
     " or tile_edges or lowest or lloyd or strategy or seeding or masking or any_shape"
     " or any_tied or few_pairs or silhouette_equals or step_by_step or uint8"
     " or every_shape or whole_numbers or equals_exhaustive or toggles or do_not_wrap"
-    " or associator or oracles_steps or marquardt"
+    " or associator or for_the_screen or relaxes_alike or oracles_steps or marquardt"
     " or (fast_wrappers and floating and tied) or (finite_differences and softmax) or fruit"
 )
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}

@@ -177,6 +177,10 @@ def _sum_band(parts: Memory, rows: Memory, which: Value, top: Value, out: Memory
             for at, total in enumerate(totals):
                 total.value = muladd(line, rows[start + minimum(top + at, width - 1)], total.value)
         square = [total.value for total in totals]
+        square = [
+            where(lane + left <= top + at, line, mirror)
+            for at, (line, mirror) in enumerate(zip(square, transpose(square), strict=True))
+        ]
         for lines, down, across in (square, top, left), (transpose(square), left, top):
             for at, line in enumerate(lines):
                 place = (which * width + down + at) * width + across
@@ -192,7 +196,7 @@ def _sum_triangles(job: Job, parts: Array, rows: Array, out: Array) -> None:
 def symmetric_sums(parts: Array, rows: Array) -> Array:
     """The sums of `parts` (p, m, side, side), and of the products of `rows` (r, m, width).
 
-    The parts may be padded, and need be right only where `add_outer` writes.
+    The parts may be padded, and only their lower triangles count.
     """
     (_, count, width), cost = rows.shape, parts.size / 4
     out = np.empty((count, width, width))

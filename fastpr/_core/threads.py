@@ -11,7 +11,8 @@ from typing import Any
 
 _limit: ContextVar[int | None] = ContextVar("fastpr_threads", default=None)
 _blas_turn = threading.RLock()
-_is_blas_held = False
+_blas_holder: int | None = None
+_HELD_ALREADY = contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -62,23 +63,23 @@ def _blas() -> Any:
 
 
 @contextlib.contextmanager
-def serial_blas() -> Iterator[None]:
+def _held_blas() -> Iterator[None]:
+    global _blas_holder
+    with _blas_turn, _blas().limit(limits=1):
+        _blas_holder = threading.get_ident()
+        try:
+            yield
+        finally:
+            _blas_holder = None
+
+
+def serial_blas() -> contextlib.AbstractContextManager[None]:
     """Hold BLAS and LAPACK at one thread, because their bits vary with their threads.
 
     Callers take turns. Some libraries keep the limit by thread and others by process, and only
     setting and restoring it on one thread is right for both.
     """
-    global _is_blas_held
-    with _blas_turn:
-        if _is_blas_held:  # by this thread, further out
-            yield
-            return
-        with _blas().limit(limits=1):
-            _is_blas_held = True
-            try:
-                yield
-            finally:
-                _is_blas_held = False
+    return _HELD_ALREADY if _blas_holder == threading.get_ident() else _held_blas()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,5 @@
 """J'J for Levenberg-Marquardt, summed a chunk of rows at a time, so that J is never held."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,55 +10,82 @@ from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros, require_memory
 from fastpr._core.outer import PANEL_ITEMS, add_outer, band_count, outer_cost, padded, part_count
-from fastpr._core.simd import Memory, Value, loop, traced, when
+from fastpr._core.simd import I32, I64, Memory, Value, iota, loop, sqrt, traced, when, where
 from fastpr._core.target import LANES_64, PANEL_64
 from fastpr.neural._activations import Examples
 from fastpr.neural._layout import CHUNK_ROWS, PRELU, Layer, Net, layer_at
 from fastpr.neural._propagate import backward, forward
 from fastpr.neural._trainer import Trainer
 
+_LINES = 16  # rows of J that are written together
+
 
 @traced()
-def _write_layer(a: Layer, work: Memory, row: Value, out: Memory) -> None:
-    """One row of J for the layer's parameters. Each run overwrites the padding of the last."""
-    pieces = a.n_sums // a.padded
-    for source in loop(0, a.n_inputs + 1):
-        value = work[a.inputs + row * a.input_stride + source]
-        for piece in loop(0, pieces):
-            for at in loop(0, a.n_units, LANES_64):
-                deltas = work.load(a.deltas + row * a.stride + piece * a.padded + at, LANES_64)
-                out.store((source * pieces + piece) * a.n_units + at, deltas * value)
-    with when(a.kind.equals(PRELU)):
+def _write_layer(a: Layer, work: Memory, span: Any, start: Value, lines: Memory) -> None:
+    """Some rows of J for the layer's parameters. Each run overwrites the padding of the last."""
+    pieces, length = a.n_sums // a.padded, lines.size // _LINES
+
+    def write(run: Value, terms_at: Callable[[Value, Value], Value]) -> None:
         for at in loop(0, a.n_units, LANES_64):
-            terms = work.load(a.slope_terms + row * a.stride + at, LANES_64)
-            out.store((a.n_inputs + 1) * a.n_units + at, terms)
+            for row in loop(*span):
+                place = (row - span[0]) * length + start + run * a.n_units + at
+                lines.store(place, terms_at(row, row * a.stride + at))
+
+    for source in loop(0, a.n_inputs + 1):
+        for piece in loop(0, pieces):
+            inputs, deltas = a.inputs + source, a.deltas + piece * a.padded
+            write(
+                source * pieces + piece,
+                lambda row, at: (
+                    work.load(deltas + at, LANES_64) * work[inputs + row * a.input_stride]
+                ),
+            )
+    with when(a.kind.equals(PRELU)):
+        write(a.n_inputs + 1, lambda _, at: work.load(a.slope_terms + at, LANES_64))
 
 
 @traced()
-def _into_panels(line: Memory, side: Value, row: Value, panels: Memory) -> None:
-    for at in loop(0, side, PANEL_64):
-        panels.store(at // PANEL_64 * PANEL_ITEMS + row * PANEL_64, line.load(at, PANEL_64))
+def _into_panels(lines: Memory, width: Value, span: Any, panels: Memory) -> None:
+    for at in loop(0, width, PANEL_64):
+        for row in loop(*span):
+            line = lines.load(
+                (row - span[0]) * (lines.size // _LINES) + at,
+                PANEL_64,
+                iota(I32, PANEL_64) < width - at,
+            )
+            panels.store(at // PANEL_64 * PANEL_ITEMS + row * PANEL_64, line)
 
 
 @helper
-def _pack_jacobian(net: Net, work: Array, count: int, line: Array, panels: Array) -> None:
-    for row in range(count):
-        start = 0
+def _pack_jacobian(net: Net, work: Array, count: int, lines: Array, panels: Array) -> None:
+    for first in range(0, count, _LINES):
+        span, start = (first, min(first + _LINES, count)), 0
         for at in range(len(net.layers)):
             a = layer_at(net, at)
-            _write_layer(a, work, row, line[start:])
+            _write_layer(a, work, span, start, lines)
             start += ((a.n_inputs + 1) * (a.n_sums // a.padded) + (a.kind == PRELU)) * a.n_units
-        _into_panels(line, start, row, panels)
+        _into_panels(lines, start, span, panels)
+
+
+@traced()
+def _seed_deltas(
+    last: Layer, examples: Examples, top: Value, count: Value, output: Value, work: Memory
+) -> None:
+    """Each row's root weight for one output, and zero for the others."""
+    for row in loop(0, count):
+        root = sqrt(examples.weights.get(examples.order[top + row], 1))
+        for at in loop(0, last.padded, LANES_64):
+            is_own = iota(I64, LANES_64).equals(output - at)
+            work.store(last.deltas + row * last.stride + at, where(is_own, root, 0))
 
 
 @kernel
 def _sum_products(job: Job, net: Net, examples: Examples, sizes: Any, out: Array) -> None:
     (work_size, width, n_bands, start, stop), side = sizes, out.shape[1]
-    work, line = scratch(job, work_size, np.float64), scratch(job, side + PANEL_64, np.float64)
-    panels, last = (
-        scratch(job, side // PANEL_64 * PANEL_ITEMS, np.float64),
-        layer_at(net, len(net.layers) - 1),
-    )
+    work = scratch(job, work_size, np.float64)
+    lines = scratch(job, _LINES * (side + LANES_64), np.float64)
+    panels = scratch(job, side // PANEL_64 * PANEL_ITEMS, np.float64)
+    last = layer_at(net, len(net.layers) - 1)
     for task in job:
         part, band = task // n_bands, task % n_bands
         end = start + (part + 1) * (stop - start) // len(out)
@@ -67,18 +93,9 @@ def _sum_products(job: Job, net: Net, examples: Examples, sizes: Any, out: Array
             count = min(CHUNK_ROWS, end - top)
             forward(net, examples.rows, examples.order, top, count, work)
             for output in range(last.n_units):
-                for row in range(count):
-                    weight = (
-                        examples.weights[examples.order[top + row]]
-                        if len(examples.weights)
-                        else 1.0
-                    )
-                    for unit in range(last.padded):
-                        work[last.deltas + row * last.stride + unit] = math.sqrt(weight) * (
-                            unit == output
-                        )
+                _seed_deltas(last, examples, top, count, output, work)
                 backward(net, count, work, count < 0)
-                _pack_jacobian(net, work, count, line, panels)
+                _pack_jacobian(net, work, count, lines, panels)
                 add_outer(panels, None, count, width, band, n_bands, out[part])
 
 

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 def energies_of(net: Net, thresholds: Array, states: Array) -> Array:
-    step = Step(thresholds, np.arange(len(thresholds)))
+    step = Step(thresholds, np.arange(len(thresholds)), is_exact=True)
     return sweep(net, step, states, np.arange(len(states)), states.copy())
 
 

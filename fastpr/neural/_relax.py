@@ -1,9 +1,13 @@
-"""Euler steps of the continuous Hopfield network, for a panel of starts held in vector lanes.
+"""Euler steps of the continuous Hopfield network.
 
 In the units used here, with x = u / width and time in units of tau, every network is
 dx/dt = -x + W tanh(x) + b.
+
+The lanes hold a panel of starts or, if those are few, the units of one. A panel can skip the zeros
+of sparse weights, such as a tour's. Each way sums in the same order, so all give the same bits.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +16,10 @@ from numba import types
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
+from fastpr._core.memory import aligned_zeros
 from fastpr._core.simd import (
     BOOL,
+    F64,
     Field,
     Memory,
     Value,
@@ -25,12 +31,14 @@ from fastpr._core.simd import (
     when,
     where,
 )
-from fastpr._core.target import COLUMNS, PANEL_64
+from fastpr._core.target import COLUMNS, LANES_64, PANEL_64
 from fastpr._core.terms import Product
 from fastpr._core.tile import panel_tile, row_starts
 from fastpr._core.vmath import tanh
 
-_STRETCH = 1e6  # nanoseconds of a panel's steps, after which the unsettled starts are repacked
+_STRETCH = 1e6  # nanoseconds of a task's steps, after which the unsettled starts are repacked
+_STRIP = 4 * LANES_64  # of one start's units
+_MOST_DENSITY = 0.55  # a term costs more with its place, so denser weights are kept whole
 
 
 class Flow(NamedTuple):
@@ -40,30 +48,76 @@ class Flow(NamedTuple):
     tol: Field
 
 
+class _Dense(NamedTuple):
+    weights: Field
+
+    def totals(self, outputs: Memory, first: Value) -> list[Value]:
+        starts = row_starts(self.weights, first, self.weights.shape[0])
+        return panel_tile(Product(), outputs, 0, PANEL_64, self.weights, starts)
+
+
+class _Sparse(NamedTuple):
+    """Groups of `COLUMNS` rows, each filled with zeros to the length of its longest."""
+
+    values: Field  # (groups, terms, COLUMNS)
+    places: Field  # likewise: where each term's source is in a panel
+    lengths: Field  # (groups,)
+
+    def totals(self, outputs: Memory, first: Value) -> list[Value]:
+        totals = [Variable(full(0, F64, PANEL_64)) for _ in range(COLUMNS)]
+        start = first * self.values.shape[1]
+        for at in loop(start, start + self.lengths[first // COLUMNS] * COLUMNS, COLUMNS):
+            for row, total in enumerate(totals):
+                sources = outputs.load(self.places[at + row], PANEL_64)
+                total.value = muladd(sources, self.values[at + row], total.value)
+        return [total.value for total in totals]
+
+
+def _sparse(weights: Array) -> _Sparse:
+    rows, columns = np.nonzero(weights)
+    counts = np.bincount(rows, minlength=-(-len(weights) // COLUMNS) * COLUMNS)
+    shape = len(counts) // COLUMNS, counts.max(), COLUMNS
+    values, places = np.zeros(shape), np.zeros(shape, np.int32)
+    where_to = (
+        rows // COLUMNS,
+        np.arange(len(rows)) - (counts.cumsum() - counts)[rows],
+        rows % COLUMNS,
+    )
+    values[where_to], places[where_to] = weights[rows, columns], columns * PANEL_64
+    return _Sparse(values, places, counts.reshape(-1, COLUMNS).max(axis=1))
+
+
+def _euler(flow: Flow, drive: Value, old: Value) -> tuple[Value, Value]:
+    """The new potentials, and whether the old were outside `tol`."""
+    slope = drive - old
+    return muladd(slope, flow.step, old), abs(slope) > muladd(abs(old), flow.tol, flow.tol)
+
+
+def _activate(x: Memory, outputs: Memory) -> None:
+    for at in loop(0, x.size, PANEL_64):
+        outputs.store(at, tanh(x.load(at, PANEL_64)))
+
+
 @traced(types.int64)
 def _step(flow: Flow, x: Memory, outputs: Memory, moving: Memory, taken: Memory) -> Value:
     """Step the lanes that are `moving`, and stop those within `tol`. Gives 1 if any go on."""
     units, is_live = flow.biases.size, moving.load(0, PANEL_64).differs(0)
-    for at in loop(0, units * PANEL_64, PANEL_64):
-        outputs.store(at, tanh(x.load(at, PANEL_64)))
+    _activate(x, outputs)
     is_far = Variable(full(0, BOOL, PANEL_64))
     for first in loop(0, units, COLUMNS):
-        starts = row_starts(flow.weights, first, units)
-        totals = panel_tile(Product(), outputs, 0, PANEL_64, flow.weights, starts)
-        for offset, total in enumerate(totals):
+        for offset, total in enumerate(flow.weights.totals(outputs, first)):
             with when(first + offset < units):
                 old = x.load((first + offset) * PANEL_64, PANEL_64)
-                slope = total + flow.biases[first + offset] - old
-                is_far.value |= abs(slope) > muladd(abs(old), flow.tol, flow.tol)
-                new = where(is_live, muladd(slope, flow.step, old), old)
-                x.store((first + offset) * PANEL_64, new)
+                new, is_outside = _euler(flow, total + flow.biases[first + offset], old)
+                is_far.value |= is_outside
+                x.store((first + offset) * PANEL_64, where(is_live, new, old))
     moving.store(0, is_live & is_far.value)
     taken.store(0, taken.load(0, PANEL_64) + is_live)
     return (is_live & is_far.value).any()
 
 
 @kernel
-def _advance(
+def _advance_panels(
     job: Job, flow: Flow, rows: Array, limit: int, X: Array, n_steps: Array, ended: Array
 ) -> None:
     units = X.shape[1]
@@ -87,15 +141,71 @@ def _advance(
                 X[row, unit] = x[unit * PANEL_64 + lane]
 
 
+@traced(types.int64)
+def _step_one(flow: Flow, x: Memory, outputs: Memory) -> Value:
+    """The weights are [strip][source][lane], and the units are padded with ones that rest at 0."""
+    _activate(x, outputs)
+    units, is_far = flow.weights.shape[1], Variable(full(0, BOOL, _STRIP))
+    for at in loop(0, x.size, _STRIP):
+        total = Variable(full(0, F64, _STRIP))
+        for source in loop(0, units):
+            weights = flow.weights.load(at * units + source * _STRIP, _STRIP)
+            total.value = muladd(outputs[source], weights, total.value)
+        new, is_outside = _euler(
+            flow, total.value + flow.biases.load(at, _STRIP), x.load(at, _STRIP)
+        )
+        is_far.value |= is_outside
+        x.store(at, new)
+    return is_far.value.any()
+
+
+@kernel
+def _advance_each(
+    job: Job, flow: Flow, rows: Array, limit: int, X: Array, n_steps: Array, ended: Array
+) -> None:
+    units, size = X.shape[1], len(flow.biases)
+    x, outputs = scratch(job, size, np.float64), scratch(job, size, np.float64)
+    for task in job:
+        row, taken, is_far = rows[task], 0, 1
+        for unit in range(size):
+            x[unit] = X[row, unit] if unit < units else 0
+        while is_far and taken < limit:
+            is_far, taken = _step_one(flow, x, outputs), taken + 1
+        n_steps[row], ended[row] = n_steps[row] + taken, not is_far
+        for unit in range(units):
+            X[row, unit] = x[unit]
+
+
+def _in_strips(flow: Flow) -> Flow:
+    units, count = len(flow.biases), -(-len(flow.biases) // _STRIP)
+    weights, biases = aligned_zeros((count, units, _STRIP)), np.zeros(count * _STRIP)
+    for at, strip in enumerate(weights):
+        part = flow.weights[:, at * _STRIP : (at + 1) * _STRIP]
+        strip[:, : part.shape[1]] = part
+    biases[:units] = flow.biases
+    return flow._replace(weights=weights, biases=biases)
+
+
 def relax(flow: Flow, X: Array, max_steps: int) -> tuple[Array, Array]:
     """Step the rows of `X` in place. Gives each one's number of steps, and whether it settled."""
-    n_steps, ended = np.zeros(len(X), np.int64), np.zeros(len(X), bool)
-    step_cost = flow.weights.size / 3 + 10 * X.shape[1]
-    stretch = max(1, int(_STRETCH / step_cost))
-    for done in range(0, max_steps, stretch):
-        rows, limit = np.flatnonzero(~ended), min(stretch, max_steps - done)
-        if not len(rows):
-            break
-        tasks = -(-len(rows) // PANEL_64)
-        _advance(tasks, tasks * limit * step_cost, flow, rows, limit, X, n_steps, ended)
+    n_steps, ended, units = np.zeros(len(X), np.int64), np.zeros(len(X), bool), X.shape[1]
+    terms = min(units**2, np.count_nonzero(flow.weights, axis=1).max() * units / _MOST_DENSITY)
+    panel_cost, own_cost = (
+        terms / 4 + 6 * units,
+        units**2 / (25 if units < 300 else 10) + units + 40,
+    )
+    in_strips = functools.cache(lambda: _in_strips(flow))
+    in_panels = functools.cache(
+        lambda: flow._replace(weights=(_sparse if terms < units**2 else _Dense)(flow.weights))
+    )
+    done = 0
+    while done < max_steps and len(rows := np.flatnonzero(~ended)):
+        panels = -(-len(rows) // PANEL_64)
+        if len(rows) * own_cost < panels * panel_cost:
+            advance, form, tasks, cost = _advance_each, in_strips(), len(rows), own_cost
+        else:
+            advance, form, tasks, cost = _advance_panels, in_panels(), panels, panel_cost
+        limit = min(max(1, int(_STRETCH / cost)), max_steps - done)
+        advance(tasks, tasks * limit * cost, form, rows, limit, X, n_steps, ended)
+        done += limit
     return n_steps, ended

@@ -1,23 +1,28 @@
 """The storage rules, which turn packed patterns or given weights into a `Net`."""
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dsymm, dsyr2k
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, finite_extent, storage_type
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
+from fastpr._core.linalg import inverse_factors
 from fastpr._core.memory import require_memory
 from fastpr._core.outer import symmetric_sums
 from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
 from fastpr._core.tile import pair_total
+from fastpr.neural._rounding import screen_of
 from fastpr.neural._spins import unpack
 from fastpr.neural._sweep import Net
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_GRAM_CONDITION = 100  # up to this, the Gram matrix's eigenvectors serve for the far slower SVD
+_GRAM_CONDITION = 300  # up to this, the Gram matrix's inverse serves for the far slower SVD
+_MOST_PAIRED = 2**15  # units, from which overlaps outgrow int16
 _STORKEY_BLOCK = 64
 _LARGEST = 1e250  # leaves room for sums over all pairs of units
 
@@ -26,13 +31,18 @@ def _require_floats(count: int, what: str) -> None:
     require_memory(8 * count, what, "Use fewer units or patterns.")
 
 
+def _paired_columns(packed: Array, units: int) -> Array:
+    """Each unit's spins in all the patterns, as pairs of int16."""
+    pairs = np.zeros((units, len(packed) + len(packed) % 2), np.int16)
+    pairs[:, : len(packed)] = unpack(packed, units, np.float32).astype(np.int16).T
+    return pairs.view(np.int32)
+
+
 def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     """outputs' inputs / n_in. The diagonal is left out if they are the same array."""
     count = len(inputs)
-    if n_in < 2**15 and count * n_in < 2**31:
-        pairs = np.zeros((n_out, count + count % 2), np.int16)
-        pairs[:, :count] = unpack(outputs, n_out, np.float32).astype(np.int16).T
-        table: Array = pairs.view(np.int32)
+    if n_in < _MOST_PAIRED and count * n_in < 2**31:
+        table = _paired_columns(outputs, n_out)
     else:
         _require_floats(2 * count * n_out, "storing the patterns")
         table = unpack(outputs, n_out).T.copy()
@@ -40,15 +50,20 @@ def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     return Net(inputs[:, 0].copy(), table, table, diagonal, np.zeros(n_out), float(n_in))
 
 
-def _left_singular(X: Array) -> tuple[Array, Array]:
-    """The singular values that are not zero, and their vectors as columns."""
+def _gram_inverse(X: Array, columns: Array) -> tuple[Array, float, float]:
+    """`columns` times pinv(X X'), and bounds on X's greatest and least non-zero singular values."""
     if len(X) <= X.shape[1]:
-        squares, vectors = np.linalg.eigh(X @ X.T)
-        if squares[0] * _GRAM_CONDITION**2 > squares[-1]:
-            return np.sqrt(squares), vectors
+        gram = X @ X.T
+        with contextlib.suppress(ValueError):
+            factor = inverse_factors(gram[None])[0]
+            inverse = factor.T @ factor
+            most, least = np.abs(gram).sum(axis=1).max() ** 0.5, np.linalg.norm(inverse) ** -0.5
+            if most < _GRAM_CONDITION * least:
+                return columns @ inverse, float(most), float(least)
     vectors, values, _ = np.linalg.svd(X, full_matrices=False)
     kept = values > 4 * max(X.shape) * _EPSILON * values[0]
-    return values[kept], vectors[:, kept]
+    values, vectors = values[kept], vectors[:, kept]
+    return (columns @ (vectors / values**2)) @ vectors.T, values[0], values[-1]
 
 
 def projection(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
@@ -56,16 +71,18 @@ def projection(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     count, is_auto = len(inputs), inputs is outputs
     _require_floats(4 * count * (n_in + n_out), "the projection rule")
     X = unpack(inputs, n_in)
-    columns = (X if is_auto else unpack(outputs, n_out)).T.copy()
+    columns = (X if is_auto else unpack(outputs, n_out)).T
     with serial_blas():
-        values, vectors = _left_singular(X)
-        table = (columns @ (vectors / values**2)) @ vectors.T
+        table, most, least = _gram_inverse(X, columns)
     diagonal = np.einsum("ij,ij->i", table, columns) if is_auto else np.zeros(n_out)
     # The rounding of the table's products, and that of the factorisation.
-    reach = values.max() * np.sqrt(np.einsum("ij,ij->i", table, table))
-    reach += math.sqrt(count) / values.min()
+    reach = most * np.sqrt(np.einsum("ij,ij->i", table, table)) + math.sqrt(count) / least
     floor = 8 * _EPSILON * (count + _GRAM_CONDITION) * math.sqrt(n_in) * reach
-    return Net(inputs[:, 0].copy(), columns, table, diagonal, floor, 1.0)
+    keys = inputs[:, 0].copy()
+    if n_in >= _MOST_PAIRED:
+        return Net(keys, columns.copy(), table, diagonal, floor, 1.0)
+    screen = screen_of(table, most * math.sqrt(n_in))
+    return Net(keys, _paired_columns(outputs, n_out), table, diagonal, floor, 1.0, *screen[:3])
 
 
 @kernel
@@ -100,15 +117,16 @@ def storkey(packed: Array, units: int) -> Net:
     weights, size = np.zeros((units, units)), min(_STORKEY_BLOCK, units)
     for first in range(0, len(packed), size):
         X = unpack(packed[first : first + size], units)
-        with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-            G = X @ weights if first else np.zeros_like(X)
+        growth = (1 + 2 / units) ** len(X)
+        with serial_blas():  # BLAS sees the transposes, and keeps only our lower triangle
+            G = dsymm(1.0, weights.T, X.T).T if first else np.zeros_like(X)
             _storkey_partners(1, 0, Product(), X, G, np.zeros(units))
-            weights += np.vstack([X, G]).T @ np.vstack([G, X])
-            weights *= (1 + 2 / units) ** len(X)
+            dsyr2k(growth, X.T, G.T, growth, weights.T, overwrite_c=True)
         np.fill_diagonal(weights, 0)
-    if not np.isfinite(weights).all():
+    net = dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
+    if not np.isfinite(net.noise_floor).all():
         raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
-    return dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
+    return net
 
 
 def symmetric_weights(given: Any) -> Array:
@@ -142,8 +160,9 @@ def per_unit(values: Any, units: int, name: str) -> Array:
 
 
 def dense(weights: Array) -> Net:
-    floor = 2 * (len(weights) + 1) * _EPSILON * np.abs(weights).sum(axis=1)
-    return Net(None, None, weights, np.zeros(len(weights)), floor, 1.0)
+    *screen, sums = screen_of(weights, math.sqrt(len(weights)))
+    floor = 2 * (len(weights) + 1) * _EPSILON * sums
+    return Net(None, None, weights, np.zeros(len(weights)), floor, 1.0, *screen)
 
 
 def weights_of(net: Net, n_in: int) -> Array:

@@ -5,6 +5,9 @@ field is its row of a table times those overlaps. So a sweep costs units x patte
 squared. Hebbian tables and overlaps are pairs of 16-bit integers, whose products are exact. Dense
 weights are the case in which the table is the weights and the "overlaps" are the state itself.
 
+Real tables are rounded to such integers too, as a screen with a proven slack. Where that leaves a
+field's sign in doubt, the fields of those few units are taken again in float64.
+
 An asynchronous sweep takes the fields of a few units at once too. Only a flip then costs more: it
 corrects the overlaps, and the fields of the rest of those few.
 """
@@ -18,6 +21,7 @@ from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.simd import (
+    BOOL,
     F64,
     I16,
     I32,
@@ -28,6 +32,7 @@ from fastpr._core.simd import (
     Variable,
     call,
     full,
+    iota,
     loop,
     minimum,
     muladd,
@@ -50,11 +55,14 @@ class Net(NamedTuple):
     """`scale` times the fields is table @ overlaps - diagonal * state."""
 
     keys: Field  # (patterns, words): the bits that are +1. None for dense weights
-    pushes: Field  # (units, width): the patterns' columns, in the table's type. None likewise
+    pushes: Field  # (units, width): the patterns' columns, in the overlaps' type. None likewise
     table: Field  # (units, width): float64, or int32 that holds pairs of int16
     diagonal: Field
     noise_floor: Field  # a field within this of zero is zero but for rounding
     scale: Field
+    words: Field = None  # a float64 table's screen, as pairs of int16
+    steps: Field = None  # (units,): what 1 stands for in a row of `words`
+    slacks: Field = None  # (units,): the most by which a screened field can be wrong
 
 
 class Step(NamedTuple):
@@ -65,6 +73,7 @@ class Step(NamedTuple):
     is_async: Field = False
     temperature: Field = 0.0
     seed: Field = 0
+    is_exact: Field = False  # for the energies' sake
 
 
 def _xor(a: Value, b: Value) -> Value:
@@ -92,7 +101,9 @@ class _Panel:
 
     def __init__(self, net: Net, planes: Memory, overlaps: Memory) -> None:
         self.net, self.planes, self.overlaps = net, planes, overlaps
-        self.element, self.width = net.table.element, net.table.shape[1]
+        self.table = net.table if net.words is None else net.words
+        self.element, self.width = self.table.element, self.table.shape[1]
+        self.each = 2 if self.element == I32 else 1  # numbers in an entry
         self.lanes = 2 * register_lanes(self.element)
 
     def read(self, array: Memory, at: Operand) -> Value:
@@ -102,7 +113,14 @@ class _Panel:
         return self.read(self.planes, 2 * word), self.read(self.planes, 2 * word + 1)
 
     def spins(self, unit: Value) -> Value:
-        return spins_at(*self.words(unit // WORD), unit % WORD).astype(F64)
+        return spins_at(*self.words(unit // WORD), unit % WORD)
+
+    def _write_entry(self, at: Value, numbers: list[Value]) -> None:
+        entry = numbers[0] & 0xFFFF | numbers[1] << 16 if self.each == 2 else numbers[0]
+        self.overlaps.store(at * self.lanes, entry)
+
+    def _copy_spins(self, at: Value) -> None:
+        self._write_entry(at, [self.spins(at * self.each + i) for i in range(self.each)])
 
     def set_spins(self, unit: Value, is_plus: Value, chosen: Value) -> None:
         (plus, known), at = self.words(unit // WORD), unit // WORD * 2 * self.lanes
@@ -122,43 +140,61 @@ class _Panel:
 
     def find_overlaps(self) -> None:
         if self.net.keys is None:
-            for unit in loop(0, self.width):
-                self.overlaps.store(unit * self.lanes, self.spins(unit))
+            for at in loop(0, self.width):
+                self._copy_spins(at)
             return
-        n_known, each = Variable(full(0, I32, self.lanes)), 2 if self.element == I32 else 1
+        n_known, each = Variable(full(0, I32, self.lanes)), self.each
         for word in loop(0, self.net.keys.shape[1]):
             n_known.value += call("llvm.ctpop", self.words(word)[1])
         for first in loop(0, self.width, 4 // each):
             found = self._counted((first * each + i for i in range(4)), n_known.value)
-            if each == 2:
-                found = [(found[i] & 0xFFFF) | (found[i + 1] << 16) for i in (0, 2)]
-            for offset, vector in enumerate(found):
-                self.overlaps.store((first + offset) * self.lanes, vector)
+            for offset in range(4 // each):
+                self._write_entry(first + offset, found[offset * each :])
 
-    def products(self, units: list[Value]) -> list[Value]:
+    def find_fields(self, units: list[Value], fields: Memory) -> None:
         totals = [Variable(full(0, self.element, self.lanes)) for _ in units]
         starts = [unit * self.width for unit in units]
         for at in loop(0, self.width):
             overlap = self.read(self.overlaps, at)
             for start, total in zip(starts, totals, strict=True):
-                total.value = _add_product(total.value, overlap, self.net.table[start + at])
-        return [total.value for total in totals]
+                total.value = _add_product(total.value, overlap, self.table[start + at])
+        for column, (unit, total) in enumerate(zip(units, totals, strict=True)):
+            step = 1 if self.net.steps is None else self.net.steps[unit]
+            fields.store(column * self.lanes, total.value.astype(F64) * step)
+
+    def find_exact_fields(self, units: list[Value], fields: Memory) -> None:
+        """Of a screened net."""
+        table, lanes = self.net.table, self.lanes // 2
+        for half in loop(0, self.lanes, lanes):
+            totals = [Variable(full(0, F64, lanes)) for _ in units]
+            for at in loop(0, table.shape[1]):
+                pairs = self.overlaps.load(at // 2 * self.lanes + half, lanes)
+                overlap = (pairs << (~at & 1) * 16 >> 16).astype(F64)
+                for unit, total in zip(units, totals, strict=True):
+                    total.value = muladd(overlap, table[unit * table.shape[1] + at], total.value)
+            for column, total in enumerate(totals):
+                fields.store(column * self.lanes + half, total.value)
 
     def weight(self, unit: Value, source: Value) -> Value:
+        table, pushes = self.net.table, self.net.pushes
         if self.net.keys is None:
-            return self.net.table[unit * self.width + source]
-        lanes = self.lanes // 2
-        total = Variable(full(0, self.element, lanes))
-        for at, mask in strips(self.width, lanes):
-            row = self.net.table.load(unit * self.width + at, lanes, mask)
-            column = self.net.pushes.load(source * self.width + at, lanes, mask)
-            total.value = _add_product(total.value, row, column)
+            return table[unit * table.shape[1] + source]
+        lanes, spread = self.lanes // 2, 1 if self.net.words is None else 2
+        total = Variable(full(0, table.element, lanes))
+        for at, mask in strips(table.shape[1], lanes):
+            row = table.load(unit * table.shape[1] + at, lanes, mask)
+            if spread == 2:
+                mask = None if mask is None else iota(I32, lanes // 2) < self.width - at // 2
+            column = pushes.load(source * self.width + at // spread, lanes // spread, mask)
+            total.value = _add_product(
+                total.value, row, column.view(I16) if spread == 2 else column
+            )
         return total.value.sum()
 
     def push(self, unit: Value, change: Value) -> None:
         """Correct the overlaps for a change in one unit."""
         if self.net.keys is None:
-            self.overlaps.store(unit * self.lanes, self.spins(unit))
+            self._copy_spins(unit // self.each)
             return
         if self.element == I32:
             change = ((change.astype(I32) & 0xFFFF) * 0x10001).view(I16)
@@ -179,27 +215,33 @@ def _update_units(net: Net, step: Step, work: tuple[Memory, ...], energies: Memo
     planes, overlaps, fields, rows = work
     panel, count = _Panel(net, planes, overlaps), step.order.size
     streams = _mixed(panel.read(rows, 0) * _GOLDEN + step.seed)
-    energy = Variable(full(0, F64, panel.lanes))
+    energy, is_screened = Variable(full(0, F64, panel.lanes)), Variable(full(0, BOOL))
     for first in loop(0, count, COLUMNS):
         units = [step.order[minimum(first + offset, count - 1)] for offset in range(COLUMNS)]
-        for column, total in enumerate(panel.products(units)):
-            fields.store(column * panel.lanes, total)
-        size = minimum(count - first, COLUMNS)
+        with when(~step.is_exact | full(net.words is None, BOOL)):
+            panel.find_fields(units, fields)
+        size, is_screened.value = minimum(count - first, COLUMNS), full(1, BOOL)
         for offset in loop(0, size):
             unit = step.order[first + offset]
-            spin, threshold = panel.spins(unit), step.thresholds[unit]
-            field = Variable(muladd(spin, -net.diagonal[unit], panel.read(fields, offset)))
-            field.value -= threshold
-            energy.value = muladd(spin, threshold - field.value, energy.value)
+            spin, threshold = panel.spins(unit).astype(F64), step.thresholds[unit]
+            rest = Variable(muladd(spin, -net.diagonal[unit], -threshold))
             floor = Variable(muladd(abs(threshold), 2.0**-50, net.noise_floor[unit]))
             with when(step.temperature > 0):
-                field.value += _logistic_noise(streams, unit) * (step.temperature * 0.5)
+                rest.value += _logistic_noise(streams, unit) * (step.temperature * 0.5)
                 floor.value = 0 * floor.value
-            flips = (abs(field.value) > floor.value) & (field.value * spin <= 0)
+            if net.words is not None:
+                margin, slack = abs(panel.read(fields, offset) + rest.value), net.slacks[unit]
+                is_doubtful = (margin <= slack + floor.value).any() & (slack > 0)
+                with when(is_screened.value & (is_doubtful | step.is_exact)):
+                    panel.find_exact_fields(units, fields)
+                    is_screened.value = full(0, BOOL)
+            field = panel.read(fields, offset) + rest.value
+            energy.value = muladd(spin, threshold - field, energy.value)
+            flips = (abs(field) > floor.value) & (field * spin <= 0)
             with when(flips.any()):
-                panel.set_spins(unit, field.value > 0, flips)
+                panel.set_spins(unit, field > 0, flips)
                 with when(step.is_async):
-                    change = panel.spins(unit) - spin
+                    change = panel.spins(unit).astype(F64) - spin
                     panel.push(unit, change)
                     for later in loop(offset + 1, size):
                         weight = panel.weight(step.order[first + later], unit)
@@ -226,11 +268,18 @@ def _move_planes(packed: Memory, first: Value, lanes: Value, planes: Memory, bac
 
 @kernel
 def _sweep(
-    job: Job, net: Net, step: Step, cues: Array, rows: Array, states: Array, energies: Array
+    job: Job,
+    net: Net,
+    step: Step,
+    table: Array,
+    cues: Array,
+    rows: Array,
+    states: Array,
+    energies: Array,
 ) -> None:
     lanes = energies.shape[1]
     planes = scratch(job, 2 * max(cues.shape[2], states.shape[2]) * lanes, np.int32)
-    overlaps = scratch(job, (net.table.shape[1] + 3) * lanes, net.table.dtype)
+    overlaps = scratch(job, (table.shape[1] + 3) * lanes, table.dtype)
     fields, own_rows = scratch(job, COLUMNS * lanes, np.float64), scratch(job, lanes, np.int64)
     for task in job:
         first = task * lanes
@@ -247,11 +296,12 @@ def sweep(net: Net, step: Step, cues: Array, rows: Array, states: Array) -> Arra
     """Update packed `states` by the fields that packed `cues` give.
 
     `rows` number the cues, for their random streams. If `states` start as a copy of `cues` and
-    the step is synchronous and cold, the result is the cues' energies.
+    the step is synchronous, cold and exact, the result is the cues' energies.
     """
-    lanes = PANEL_BYTES // net.table.itemsize
+    table = net.table if net.words is None else net.words
+    lanes = PANEL_BYTES // table.itemsize
     tasks = -(-len(cues) // lanes)
     energies = np.empty((tasks, lanes))
-    cost = tasks * (net.table.size / 3 + 8 * len(net.table))
-    _sweep(tasks, cost, net, step, cues, rows, states, energies)
+    cost = tasks * (table.size / 3 + 8 * len(table))
+    _sweep(tasks, cost, net, step, table, cues, rows, states, energies)
     return energies.ravel()[: len(cues)]
