@@ -298,7 +298,7 @@ def test_fields_too_small_for_the_screen_still_decide(rng, update, scale):
     np.testing.assert_array_equal(model.recall(cues, details=True).states, expected)
 
 
-@pytest.mark.parametrize("density", [0.1, 1])
+@pytest.mark.parametrize("density", [0.02, 0.2, 1])
 def test_a_start_relaxes_alike_alone_and_among_many(rng, density):
     W = np.triu(rng.normal(size=(45, 45)) * (rng.random((45, 45)) < density), 1)
     network, starts = ContinuousHopfield(W + W.T, 0.1, width=0.5), rng.random((33, 45))

@@ -25,23 +25,18 @@ def _write_layer(a: Layer, work: Memory, span: Any, start: Value, lines: Memory)
     """Some rows of J for the layer's parameters. Each run overwrites the padding of the last."""
     pieces, length = a.n_sums // a.padded, lines.size // _LINES
 
-    def write(run: Value, terms_at: Callable[[Value, Value], Value]) -> None:
+    def write(run: Value, terms: Value, inputs: Value | None) -> None:
         for at in loop(0, a.n_units, LANES_64):
             for row in loop(*span):
-                place = (row - span[0]) * length + start + run * a.n_units + at
-                lines.store(place, terms_at(row, row * a.stride + at))
+                line = work.load(terms + row * a.stride + at, LANES_64)
+                line = line if inputs is None else line * work[inputs + row * a.input_stride]
+                lines.store((row - span[0]) * length + start + run * a.n_units + at, line)
 
     for source in loop(0, a.n_inputs + 1):
         for piece in loop(0, pieces):
-            inputs, deltas = a.inputs + source, a.deltas + piece * a.padded
-            write(
-                source * pieces + piece,
-                lambda row, at: (
-                    work.load(deltas + at, LANES_64) * work[inputs + row * a.input_stride]
-                ),
-            )
+            write(source * pieces + piece, a.deltas + piece * a.padded, a.inputs + source)
     with when(a.kind.equals(PRELU)):
-        write(a.n_inputs + 1, lambda _, at: work.load(a.slope_terms + at, LANES_64))
+        write(a.n_inputs + 1, a.slope_terms, None)
 
 
 @traced()

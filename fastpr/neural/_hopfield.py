@@ -106,7 +106,7 @@ class Hopfield(AssociativeMemory):
         """Those of the sweeps that are not left to settle."""
         if np.isscalar(self.temperature) or self.temperature is None:
             temperature = as_number(self.temperature, "temperature", 1e250)
-            return np.broadcast_to(temperature * scale, max_sweeps if temperature else 0)
+            return np.broadcast_to(temperature * scale, max_sweeps) if temperature else np.empty(0)
         count = np.size(self.temperature)
         if count > max_sweeps:
             raise ValueError(f"temperature has {count} entries: raise max_sweeps to more than that")

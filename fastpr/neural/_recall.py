@@ -41,7 +41,9 @@ def energies_of(net: Net, thresholds: Array, states: Array) -> Array:
 
 
 def _are_equal(a: Array, b: Array) -> Array:
-    return np.asarray((a == b).all(axis=(1, 2)))
+    whole_row = f"S{a[0].nbytes}"
+    equal: Array = a.reshape(len(a), -1).view(whole_row) == b.reshape(len(b), -1).view(whole_row)
+    return equal[:, 0]
 
 
 def settle(net: Net, plan: Plan, cues: Array, is_traced: bool) -> Recall:
@@ -63,11 +65,12 @@ def settle(net: Net, plan: Plan, cues: Array, is_traced: bool) -> Recall:
             cycled[rows] = repeated = _are_equal(states, before) & ~ended
             ended = ended | repeated
         before = old
+        if ended.all():
+            n_sweeps[rows] = number + 1
+            break
         if ended.any():
             left, done = ~ended, rows[ended]
             cues[done], n_sweeps[done] = states[ended], number + 1
             rows, states, before = rows[left], states[left], old[left]
-            if not len(rows):
-                break
     cues[rows] = states
     return Recall(cues, n_sweeps, converged, cycled, np.stack(trace, axis=1) if trace else None)

@@ -3,11 +3,12 @@
 In the units used here, with x = u / width and time in units of tau, every network is
 dx/dt = -x + W tanh(x) + b.
 
-The lanes hold a panel of starts or, if those are few, the units of one. A panel can skip the zeros
+The lanes hold a panel of starts or, if those are few, the units of one. Either can skip the zeros
 of sparse weights, such as a tour's. Each way sums in the same order, so all give the same bits.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros
+from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
     BOOL,
     F64,
@@ -25,6 +27,7 @@ from fastpr._core.simd import (
     Value,
     Variable,
     full,
+    join,
     loop,
     muladd,
     traced,
@@ -38,7 +41,6 @@ from fastpr._core.vmath import tanh
 
 _STRETCH = 1e6  # nanoseconds of a task's steps, after which the unsettled starts are repacked
 _STRIP = 4 * LANES_64  # of one start's units
-_MOST_DENSITY = 0.55  # a term costs more with its place, so denser weights are kept whole
 
 
 class Flow(NamedTuple):
@@ -51,31 +53,46 @@ class Flow(NamedTuple):
 class _Dense(NamedTuple):
     weights: Field
 
-    def totals(self, outputs: Memory, first: Value) -> list[Value]:
+    def panel_totals(self, outputs: Memory, first: Value) -> list[Value]:
         starts = row_starts(self.weights, first, self.weights.shape[0])
         return panel_tile(Product(), outputs, 0, PANEL_64, self.weights, starts)
+
+
+class _Strips(NamedTuple):
+    weights: Field  # [strip][source][lane]
+
+    def own_totals(self, outputs: Memory, first: Value) -> Value:
+        units, total = self.weights.shape[1], Variable(full(0, F64, _STRIP))
+        for source in loop(0, units):
+            weights = self.weights.load(first * units + source * _STRIP, _STRIP)
+            total.value = muladd(outputs[source], weights, total.value)
+        return total.value
 
 
 class _Sparse(NamedTuple):
     """Groups of `COLUMNS` rows, each filled with zeros to the length of its longest."""
 
     values: Field  # (groups, terms, COLUMNS)
-    places: Field  # likewise: where each term's source is in a panel
+    places: Field  # likewise: where each term's source is among the outputs
     lengths: Field  # (groups,)
 
-    def totals(self, outputs: Memory, first: Value) -> list[Value]:
-        totals = [Variable(full(0, F64, PANEL_64)) for _ in range(COLUMNS)]
+    def panel_totals(self, outputs: Memory, first: Value, lanes: int = PANEL_64) -> list[Value]:
+        totals = [Variable(full(0, F64, lanes)) for _ in range(COLUMNS)]
         start = first * self.values.shape[1]
         for at in loop(start, start + self.lengths[first // COLUMNS] * COLUMNS, COLUMNS):
             for row, total in enumerate(totals):
-                sources = outputs.load(self.places[at + row], PANEL_64)
+                sources = outputs.load(self.places[at + row], lanes)
                 total.value = muladd(sources, self.values[at + row], total.value)
         return [total.value for total in totals]
 
+    def own_totals(self, outputs: Memory, first: Value) -> Value:
+        groups = (self.panel_totals(outputs, first + at, 1) for at in range(0, _STRIP, COLUMNS))
+        return join([total for group in groups for total in group])
 
-def _sparse(weights: Array) -> _Sparse:
+
+def _sparse(weights: Array, size: int, lanes: int) -> _Sparse:
     rows, columns = np.nonzero(weights)
-    counts = np.bincount(rows, minlength=-(-len(weights) // COLUMNS) * COLUMNS)
+    counts = np.bincount(rows, minlength=size)
     shape = len(counts) // COLUMNS, counts.max(), COLUMNS
     values, places = np.zeros(shape), np.zeros(shape, np.int32)
     where_to = (
@@ -83,7 +100,7 @@ def _sparse(weights: Array) -> _Sparse:
         np.arange(len(rows)) - (counts.cumsum() - counts)[rows],
         rows % COLUMNS,
     )
-    values[where_to], places[where_to] = weights[rows, columns], columns * PANEL_64
+    values[where_to], places[where_to] = weights[rows, columns], columns * lanes
     return _Sparse(values, places, counts.reshape(-1, COLUMNS).max(axis=1))
 
 
@@ -105,7 +122,7 @@ def _step(flow: Flow, x: Memory, outputs: Memory, moving: Memory, taken: Memory)
     _activate(x, outputs)
     is_far = Variable(full(0, BOOL, PANEL_64))
     for first in loop(0, units, COLUMNS):
-        for offset, total in enumerate(flow.weights.totals(outputs, first)):
+        for offset, total in enumerate(flow.weights.panel_totals(outputs, first)):
             with when(first + offset < units):
                 old = x.load((first + offset) * PANEL_64, PANEL_64)
                 new, is_outside = _euler(flow, total + flow.biases[first + offset], old)
@@ -143,17 +160,12 @@ def _advance_panels(
 
 @traced(types.int64)
 def _step_one(flow: Flow, x: Memory, outputs: Memory) -> Value:
-    """The weights are [strip][source][lane], and the units are padded with ones that rest at 0."""
+    """The units are padded with ones that rest at 0."""
     _activate(x, outputs)
-    units, is_far = flow.weights.shape[1], Variable(full(0, BOOL, _STRIP))
+    is_far = Variable(full(0, BOOL, _STRIP))
     for at in loop(0, x.size, _STRIP):
-        total = Variable(full(0, F64, _STRIP))
-        for source in loop(0, units):
-            weights = flow.weights.load(at * units + source * _STRIP, _STRIP)
-            total.value = muladd(outputs[source], weights, total.value)
-        new, is_outside = _euler(
-            flow, total.value + flow.biases.load(at, _STRIP), x.load(at, _STRIP)
-        )
+        drive = flow.weights.own_totals(outputs, at) + flow.biases.load(at, _STRIP)
+        new, is_outside = _euler(flow, drive, x.load(at, _STRIP))
         is_far.value |= is_outside
         x.store(at, new)
     return is_far.value.any()
@@ -176,36 +188,57 @@ def _advance_each(
             X[row, unit] = x[unit]
 
 
-def _in_strips(flow: Flow) -> Flow:
-    units, count = len(flow.biases), -(-len(flow.biases) // _STRIP)
-    weights, biases = aligned_zeros((count, units, _STRIP)), np.zeros(count * _STRIP)
-    for at, strip in enumerate(weights):
-        part = flow.weights[:, at * _STRIP : (at + 1) * _STRIP]
+def _in_strips(weights: Array, size: int) -> _Strips:
+    strips = aligned_zeros((size // _STRIP, len(weights), _STRIP))
+    for left, strip in zip(range(0, size, _STRIP), strips, strict=True):
+        part = weights[:, left : left + _STRIP]
         strip[:, : part.shape[1]] = part
-    biases[:units] = flow.biases
-    return flow._replace(weights=weights, biases=biases)
+    return _Strips(strips)
+
+
+class _Way:
+    """To take steps with `lanes` starts a task, on whichever form of the weights is quicker."""
+
+    def __init__(self, flow: Flow, n_terms: int, lanes: int) -> None:
+        units, self._flow, self.lanes = len(flow.biases), flow, lanes
+        # In nanoseconds. Outputs or weights that outgrow the near caches cost more.
+        if lanes > 1:
+            dense, sparse = units**2 / 4, n_terms * (0.45 if units < 350 else 0.8)
+        else:
+            dense, sparse = units**2 / (22 if units < 350 else 9), n_terms * 0.3
+        self._is_sparse, self.step_cost = (
+            sparse < dense,
+            min(dense, sparse) + units * lanes / 2 + 40,
+        )
+
+    def tasks(self, n_starts: int) -> int:
+        return -(-n_starts // self.lanes)
+
+    @functools.cached_property
+    def flow(self) -> Flow:
+        weights, biases = self._flow[:2]
+        size = -(-len(biases) // _STRIP) * _STRIP
+        if self._is_sparse:
+            weights = _sparse(weights, size, self.lanes)
+        else:
+            weights = _Dense(weights) if self.lanes > 1 else _in_strips(weights, size)
+        if self.lanes == 1:
+            biases = np.append(biases, np.zeros(size - len(biases)))
+        return self._flow._replace(weights=weights, biases=biases)
 
 
 def relax(flow: Flow, X: Array, max_steps: int) -> tuple[Array, Array]:
     """Step the rows of `X` in place. Gives each one's number of steps, and whether it settled."""
-    n_steps, ended, units = np.zeros(len(X), np.int64), np.zeros(len(X), bool), X.shape[1]
-    terms = min(units**2, np.count_nonzero(flow.weights, axis=1).max() * units / _MOST_DENSITY)
-    panel_cost, own_cost = (
-        terms / 4 + 6 * units,
-        units**2 / (25 if units < 300 else 10) + units + 40,
-    )
-    in_strips = functools.cache(lambda: _in_strips(flow))
-    in_panels = functools.cache(
-        lambda: flow._replace(weights=(_sparse if terms < units**2 else _Dense)(flow.weights))
-    )
-    done = 0
+    n_steps, ended, done = np.zeros(len(X), np.int64), np.zeros(len(X), bool), 0
+    n_terms, workers = np.count_nonzero(flow.weights, axis=1).max() * X.shape[1], worker_count()
+    ways = _Way(flow, n_terms, 1), _Way(flow, n_terms, PANEL_64)
     while done < max_steps and len(rows := np.flatnonzero(~ended)):
-        panels = -(-len(rows) // PANEL_64)
-        if len(rows) * own_cost < panels * panel_cost:
-            advance, form, tasks, cost = _advance_each, in_strips(), len(rows), own_cost
-        else:
-            advance, form, tasks, cost = _advance_panels, in_panels(), panels, panel_cost
-        limit = min(max(1, int(_STRETCH / cost)), max_steps - done)
-        advance(tasks, tasks * limit * cost, form, rows, limit, X, n_steps, ended)
+        way = min(ways, key=lambda way: -(-way.tasks(len(rows)) // workers) * way.step_cost)
+        tasks, limit = (
+            way.tasks(len(rows)),
+            min(math.ceil(_STRETCH / way.step_cost), max_steps - done),
+        )
+        advance = _advance_each if way.lanes == 1 else _advance_panels
+        advance(tasks, tasks * limit * way.step_cost, way.flow, rows, limit, X, n_steps, ended)
         done += limit
     return n_steps, ended

@@ -149,6 +149,8 @@ def symmetric_weights(given: Any) -> Array:
 
 def per_unit(values: Any, units: int, name: str) -> Array:
     """One finite float64 for each unit, from that or from one number for all."""
+    if isinstance(values, float | int) and abs(values) <= _LARGEST:
+        return np.full(units, float(values))
     row = as_floats(as_table(np.reshape(values, (1, -1)), name), FLOAT64, name)
     if np.shape(values) not in ((), (units,)):
         raise ValueError(

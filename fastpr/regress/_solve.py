@@ -87,13 +87,14 @@ def with_best_ridge(fit: Fit) -> Fit:
         scatter, cross, centre, levels = _normal_equations(fit, moments)
         values, axes = np.linalg.eigh(scatter)
         ridges = np.geomspace(1, _LEAST_RIDGE, 21) * (values[-1] or 1)
-        places, gains = (terms - centre) @ axes, 1 / (values.clip(0)[:, None] + ridges)
-        leverages = (places**2 @ gains + fit.has_intercept / moments.weights.sum()) * weights[
-            :, None
-        ]
-        fitted = np.tensordot(places, gains[..., None] * (axes.T @ cross)[:, None], 1)
-    errors = np.square(fitted + (levels - targets)[:, None]).sum(axis=2)
-    scores = (errors / (1 - leverages).clip(1e-12) ** 2 * weights[:, None]).sum(axis=0)
+        places, gains = axes.T @ (terms - centre).T, 1 / (values.clip(0) + ridges[:, None])
+        leverages = (gains @ places**2 + fit.has_intercept / moments.weights.sum()) * weights
+        errors = np.zeros(leverages.shape)  # by ridge and row
+        for pull, level, target in zip(cross.T @ axes, levels, targets.T, strict=True):
+            gaps = gains * pull @ places
+            gaps += level - target
+            errors += np.square(gaps, out=gaps)
+        scores = errors / np.square(np.maximum(1 - leverages, 1e-12)) @ weights
     return fit._replace(ridge=float(ridges[(scores <= 1.02 * scores.min()).argmax()]))
 
 
