@@ -17,41 +17,46 @@ from fastpr._core.data import is_dask
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
+from fastpr._core.panels import load_panel, panel_lanes, store_panel
+from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
+    BOOL,
+    F64,
     I64,
     Field,
     Memory,
     Operand,
     Value,
     Variable,
+    bit_width,
     full,
     iota,
     loop,
     minimum,
     muladd,
-    register_lanes,
     strips,
     traced,
     when,
     where,
 )
-from fastpr._core.target import COLUMNS, PANEL_32, PANEL_BYTES
+from fastpr._core.target import COLUMNS, LANES_64, PANEL_32, PANEL_64, PANEL_BYTES
 from fastpr._core.terms import Product
-from fastpr._core.tile import pack_rows, panel_size, tile, transpose
+from fastpr._core.tile import lane_sums, panel_size, row_starts, tile
 from fastpr._core.vmath import exp, log
 
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
-_TASK_COST, _CONVERTED_ITEMS = 100e3, 1 << 22
+_TASK_COST, _CONVERTED_ITEMS = 100e3, 1 << 17
+_FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
 
 
-def _lanes(panel: Memory) -> int:
-    return 2 * register_lanes(panel.element)
-
-
-def _products(
-    panel: Memory, width: Value, centre: Callable[[Value], Value], rows: Memory, starts: list[Value]
+def products(
+    panel: Memory,
+    width: Value,
+    centre: Callable[[Value], Operand],
+    rows: Memory,
+    starts: list[Value],
 ) -> list[Value]:
-    lanes = _lanes(panel)
+    lanes = panel_lanes(panel)
     return tile(
         Product(),
         width,
@@ -69,7 +74,7 @@ class Linear(NamedTuple):
     constants: Field
 
     def evaluate(self, panel: Memory, out: Memory) -> None:
-        (count, width), lanes = self.weights.shape, _lanes(panel)
+        (count, width), lanes = self.weights.shape, panel_lanes(panel)
 
         def groups() -> Iterator[tuple[Value, int]]:
             done = count - where(count % COLUMNS > 2, 0, count % COLUMNS)
@@ -80,9 +85,32 @@ class Linear(NamedTuple):
         for first, size in groups():
             rows = [minimum(first + offset, count - 1) for offset in range(size)]
             starts = [row * width for row in rows]
-            totals = _products(panel, width, self.centre.__getitem__, self.weights, starts)
+            totals = products(panel, width, self.centre.__getitem__, self.weights, starts)
             for row, total in zip(rows, totals, strict=True):
                 out.store(row * lanes, total + self.constants[row])
+
+    def evaluate_rows(
+        self, rows: Memory, start_of: Callable[[Operand], Value], out: Memory
+    ) -> None:
+        """A panel's worth of rows, with their features in the lanes, for two outputs at a time."""
+        count, width = self.weights.shape
+        for top in loop(0, PANEL_64, LANES_64):
+            starts = [start_of(top + row) for row in range(LANES_64)]
+            for first in loop(0, count, 2):
+                outputs = first, minimum(first + 1, count - 1)
+                totals = [[Variable(full(0, F64, LANES_64)) for _ in starts] for _ in outputs]
+                for at, mask in strips(width, LANES_64):
+                    centre = self.centre.load(at, LANES_64, mask)
+                    slopes = [
+                        self.weights.load(own * width + at, LANES_64, mask) for own in outputs
+                    ]
+                    for start, *pair in zip(starts, *totals, strict=True):
+                        gap = rows.load(start + at, LANES_64, mask).astype(F64) - centre
+                        for slope, total in zip(slopes, pair, strict=True):
+                            total.value = muladd(gap, slope, total.value)
+                for own, parts in zip(outputs, totals, strict=True):
+                    sums = lane_sums([part.value for part in parts])
+                    out.store(own * PANEL_64 + top, sums + self.constants[own])
 
 
 class Quadratic(NamedTuple):
@@ -95,14 +123,14 @@ class Quadratic(NamedTuple):
     constants: Field
 
     def evaluate(self, panel: Memory, out: Memory) -> None:
-        (count, height, width), lanes = self.weights.shape, _lanes(panel)
+        (count, height, width), lanes = self.weights.shape, panel_lanes(panel)
         for label in loop(0, count):
             squares = Variable(full(0, panel.element, lanes))
             centre = functools.partial(lambda start, at: self.centre[start + at], label * width)
             for top in loop(0, height, COLUMNS):
                 starts = [(label * height + top + row) * width for row in range(COLUMNS)]
                 reach = minimum(top + COLUMNS, width)
-                for total in _products(panel, reach, centre, self.weights, starts):
+                for total in products(panel, reach, centre, self.weights, starts):
                     squares.value = muladd(total, total, squares.value)
             out.store(label * lanes, muladd(squares.value, -0.5, self.constants[label]))
 
@@ -115,7 +143,7 @@ class Diagonal(NamedTuple):
     constants: Field
 
     def evaluate(self, panel: Memory, out: Memory) -> None:
-        (count, width), lanes = self.weights.shape, _lanes(panel)
+        (count, width), lanes = self.weights.shape, panel_lanes(panel)
         for first in loop(0, count, 4):
             labels = [minimum(first + offset, count - 1) for offset in range(4)]
             totals = [Variable(full(0, panel.element, lanes)) for _ in labels]
@@ -129,12 +157,45 @@ class Diagonal(NamedTuple):
                 out.store(label * lanes, muladd(total.value, -0.5, self.constants[label]))
 
 
-Model = Linear | Quadratic | Diagonal
+class Subspace(NamedTuple):
+    """constants - (|gains z|^2 + |last gain r|^2) / 2, for z along some axes and r across them."""
+
+    centre: Field
+    weights: Field  # orthonormal rows, and rows of zeros up to a multiple of `AXES_AT_ONCE`
+    constants: Field  # (1,)
+    gains: Field  # one for each row of the weights, and one more
+
+    def evaluate(self, panel: Memory, out: Memory) -> None:
+        """Each part is taken out of the panel, so that the rest keeps its digits, however small."""
+        (count, width), lanes = self.weights.shape, panel_lanes(panel)
+        squares = Variable(full(0, panel.element, lanes))
+
+        def add_square(part: Value, gain: Value) -> None:
+            squares.value = muladd(part * gain, part * gain, squares.value)
+
+        for at in loop(0, width):
+            panel.store(at * lanes, panel.load(at * lanes, lanes) - self.centre[at])
+        for top in loop(0, count, AXES_AT_ONCE):
+            starts = [(top + row) * width for row in range(AXES_AT_ONCE)]
+            parts = products(panel, width, lambda _: 0, self.weights, starts)
+            for row, part in enumerate(parts):
+                add_square(part, self.gains[top + row])
+            for at in loop(0, width):
+                rest = panel.load(at * lanes, lanes)
+                for start, part in zip(starts, parts, strict=True):
+                    rest = muladd(-part, self.weights[start + at], rest)
+                panel.store(at * lanes, rest)
+        for at in loop(0, width):
+            add_square(panel.load(at * lanes, lanes), self.gains[count])
+        out.store(0, muladd(squares.value, -0.5, self.constants[0]))
+
+
+Model = Linear | Quadratic | Diagonal | Subspace
 
 
 def _best(scores: Memory, count: Value) -> tuple[Value, Value, Value]:
     """The greatest score, its first place, and zero or else NaN if any score is NaN."""
-    lanes = _lanes(scores)
+    lanes = panel_lanes(scores)
     best, place = Variable(scores.load(0, lanes)), Variable(full(0, I64, lanes))
     probe = Variable(full(0, scores.element, lanes))
     for label in loop(0, count):
@@ -159,26 +220,30 @@ def _normalise(scores: Memory, count: Value, best: Value, is_log: Value, out: Me
         scores.store(at, muladd(scores.load(at, lanes), factor, shift))
 
 
-def unpack(panel: Memory, first: Operand, count: Value, out: Memory) -> None:
-    """Transpose a panel back into `count` rows of `out`."""
-    lanes, side, width = _lanes(panel), register_lanes(panel.element), out.shape[1]
-    for top in loop(0, count, side):
-        for at, mask in strips(width, side):
-            square = [panel.load((at + offset) * lanes + top, side) for offset in range(side)]
-            for offset, vector in enumerate(transpose(square)):
-                with when(top + offset < count):
-                    out.store((top + offset + first) * width + at, vector, mask)
+@traced()
+def _score_panel(model: Model, panel: Memory, scores: Memory) -> None:
+    model.evaluate(panel, scores)
+
+
+@traced(types.boolean)
+def _score_in_place(model: Model, rows: Memory, span: tuple[Value, Value], scores: Memory) -> Value:
+    """Gives whether it did. With few outputs, transposing the rows would outweigh the products."""
+    if not isinstance(model, Linear) or scores.element != F64:
+        return full(0, BOOL)
+    count, width = model.weights.shape
+    is_few = (count <= _FEW_OUTPUTS) & (width >= LANES_64 * ((count + 1) // 2))
+    with when(is_few):
+        model.evaluate_rows(rows, row_starts(rows, *span), scores)
+    return is_few
 
 
 @traced(types.boolean)
 def _write_panel(
-    model: Model, mode: Value, work: tuple[Memory, Memory], span: tuple[Value, Value], outs: Any
+    count: Value, mode: Value, scores: Memory, span: tuple[Value, Value], outs: Any
 ) -> Value:
     """Gives whether the results are sound."""
-    (panel, scores), (first, stop), (out, labels) = work, span, outs
-    count, lanes = model.constants.size, _lanes(panel)
-    model.evaluate(panel, scores)
-    probe = Variable(full(0, panel.element, lanes))
+    (first, stop), (out, labels), lanes = span, outs, panel_lanes(scores)
+    probe = Variable(full(0, scores.element, lanes))
     with when(mode.equals(VALUES)):
         for at in loop(0, count * lanes, lanes):
             probe.value += scores.load(at, lanes).astype(out.element) * 0
@@ -190,13 +255,13 @@ def _write_panel(
         with when(mode > LABELS):
             _normalise(scores, count, best, mode.equals(LOG_POSTERIORS), out)
     with when(mode.differs(LABELS)):
-        unpack(scores, first, minimum(stop - first, lanes), out)
+        store_panel(scores, first, stop, out)
     return probe.value.sum().equals(0)
 
 
 @traced()
 def _prefetch_rows(rows: Memory, first: Value, count: Value) -> None:
-    for at in loop(0, minimum(count * rows.shape[1], 2048), 8):
+    for at in loop(0, minimum(count * rows.shape[1], 2048), 512 // bit_width(rows.element)):
         rows.prefetch(first * rows.shape[1] + at)
 
 
@@ -210,9 +275,11 @@ def _evaluate(
     for task in job:
         stop = min((task + 1) * task_rows, len(rows))
         for first in range(task * task_rows, stop, lanes):
-            pack_rows(rows, first, stop, panel, 0)
             _prefetch_rows(rows, first + 2 * lanes, lanes)
-            if not _write_panel(model, mode, (panel, scores), (first, stop), outs):
+            if not _score_in_place(model, rows, (first, stop), scores):
+                load_panel(rows, first, stop, panel)
+                _score_panel(model, panel, scores)
+            if not _write_panel(len(model.constants), mode, scores, (first, stop), outs):
                 failed[0] = True
 
 
@@ -240,15 +307,18 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
     row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
     task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
+    stored = rows.dtype if rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS else stored
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
-    size = max(1, len(rows) if is_ready else _CONVERTED_ITEMS // width)
+    size = max(
+        1, len(rows) if is_ready else max(2 * task_rows, _CONVERTED_ITEMS // width) * worker_count()
+    )
     model = type(model)(*(frozen(np.ascontiguousarray(part)) for part in model))
     for top in range(0, len(rows), size):
         part = as_floats(rows[top : top + size], stored, "X")
         outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)
         _evaluate(tasks, len(part) * row_cost, model, mode, part, task_rows, outs, failed)
         if failed[0]:
-            finite_extent(part, "X", range(top, top + size))
+            finite_extent(as_floats(part, storage_type(part), "X"), "X", range(top, top + size))
             raise OverflowError(
                 "overflow: X has a row so far from the training data that its result is too "
                 f"large for {np.dtype(dtype)}. If a huge value marks missing data, drop those rows"

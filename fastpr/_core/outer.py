@@ -229,6 +229,16 @@ def _add_gram(job: Job, rows: Array, centre: Array, n_bands: int, out: Array) ->
             add_outer(panels, None, count, n_rows, band, n_bands, out[part])
 
 
+def mixed_rows(mixes: Array, rows: Array, origin: Array, offset: Array) -> Array:
+    """`mixes` times the rows less `origin` and `offset`. Call under `serial_blas`."""
+    out, size = np.empty((len(mixes), rows.shape[1])), max(64, 2**17 // len(rows))
+    sums = mixes.sum(axis=1, keepdims=True)
+    for left in range(0, rows.shape[1], size):
+        span = slice(left, left + size)
+        out[:, span] = mixes @ (rows[:, span] - origin[span]) - sums * offset[span]
+    return out
+
+
 def lower_gram(rows: Array, origin: Array, offset: Array) -> Array:
     """The products of the rows less `origin` and `offset`. Only the lower triangle is right."""
     (n_rows, width), side = rows.shape, padded(len(rows))

@@ -68,6 +68,16 @@ def transpose(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
+def lane_sums(vectors: list[Value]) -> Value:
+    """Of a square of registers: lane i is the sum of vector i, in the same order for every i."""
+    n = len(vectors)
+    even, odd = range(0, 2 * n, 2), range(1, 2 * n, 2)
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.pick(even, b) + a.pick(odd, b) for a, b in pairs]
+    return vectors[0]
+
+
 def pack(
     source: Memory,
     starts_of: Callable[[Sequence[Value]], Iterable[Value]],

@@ -1,14 +1,14 @@
 """Labelled rows, reduced to the moments that a named criterion needs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastpr._core.checks import Array, as_choice, as_number, as_priors, unscaled_squares
-from fastpr._core.class_moments import class_moments
-from fastpr._core.data import whole_rows
+from fastpr._core.class_moments import ClassMoments, class_moments
+from fastpr._core.data import is_dask, whole_rows
 from fastpr._core.gaussians import pooled_covariance, standardised
 from fastpr._core.labels import class_codes
 from fastpr.features._criteria import Criterion, DeterminantRatio, Swept, Traces
@@ -16,6 +16,7 @@ from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, density_form, s
 from fastpr.features._posteriors import Entropy, SubsetGaussians
 
 _TRACES = ("total_scatter", "between_scatter", "scatter_ratio")
+_LEAST_SHORTLISTED = 40  # columns. With fewer, a second pass costs more than it saves
 NAMES = (*SCATTER_FORMS, *_TRACES, "determinant_ratio", *DENSITY_FORMS, "entropy")
 
 
@@ -34,7 +35,11 @@ class Classes:
         sample_weight: Any = None,
         s: Any = None,
         ridge: Any = None,
+        shortlist: Callable[[Array], Array] | None = None,
     ) -> None:
+        """A `shortlist` names the only columns wanted, given each one's ratio of the variance
+        between the classes to that within. It may be asked, if the criterion ranks by that.
+        """
         self.name = as_choice(name, "criterion", NAMES)
         if s is not None and name != "chernoff":
             raise ValueError(f"s belongs to 'chernoff', but the criterion is {name!r}")
@@ -51,7 +56,10 @@ class Classes:
             raise ValueError("y is continuous, and a named criterion needs classes")
         is_pooled = priors is None and name not in (*DENSITY_FORMS, "entropy")
         kind = "diagonal" if name in _TRACES else "pooled" if is_pooled else "full"
-        moments = class_moments(self._rows, kind, self._codes, len(self.classes), sample_weight)
+        is_wide = len(self.titles) >= _LEAST_SHORTLISTED and not is_dask(self._rows)
+        is_short = shortlist and is_wide and is_pooled and name in SCATTER_FORMS
+        kept = shortlist(self._variance_ratios()) if shortlist and is_short else None
+        moments = self._moments(kind, self._rows if kept is None else self._rows[:, kept])
         self._shares = moments.shares if priors is None else as_priors(priors, len(self.classes))
         is_present = (self._shares > 0) & (moments.weights > 0)
         if is_present.sum() < 2:
@@ -61,6 +69,18 @@ class Classes:
         self.moments, self.priors = moments.of_classes(is_present), self._shares[is_present]
         self.classes = self.classes[is_present]
         self.standard = standardised(self.moments, self.priors)
+        if kept is not None:
+            self.standard = self.standard._replace(columns=kept[self.standard.columns])
+
+    def _moments(self, kind: str, rows: Any) -> ClassMoments:
+        return class_moments(rows, kind, self._codes, len(self.classes), self._weights)
+
+    def _variance_ratios(self) -> Array:
+        """NaN for a constant column."""
+        moments = self._moments("diagonal", self._rows)
+        between = moments.weights[:, None] * moments.centred(moments.shares)[1] ** 2
+        with np.errstate(all="ignore"):
+            return np.asarray(between.sum(axis=0) / moments.scatters.sum(axis=0))
 
     def groups(self) -> list[tuple[str, float]]:
         totals = self.moments.weights / self.moments.weight_scale

@@ -25,6 +25,14 @@ def as_flags(chosen: Any, name: str, names: Array | None, width: int) -> Array:
     return flags
 
 
+def best_alone(ratios: Array, always: Array, never: Array, size: int) -> Array:
+    """The columns that a ranking by `ratios` can choose, with any that tie but for rounding."""
+    is_free = ~(always | never | np.isnan(ratios))
+    ranked = np.sort(ratios[is_free])[-size:]
+    kept = np.flatnonzero(always | is_free & (ratios >= ranked[:1].sum() * (1 - 1e-9)))
+    return kept if len(ranked) else np.arange(len(ratios))
+
+
 class Columns(NamedTuple):
     searched: Array  # with those that are forced in first
     n_forced: int

@@ -22,7 +22,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.class_moments import ClassMoments, class_moments
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.discriminants import Diagonal, evaluate, linear
+from fastpr._core.discriminants import AXES_AT_ONCE, Subspace, evaluate
 from fastpr._core.labels import class_codes
 from fastpr._core.threads import serial_blas
 from fastpr.features._projection import Projection, project
@@ -211,18 +211,14 @@ class PCA(Projection):
         width, dropped = rows.shape[1], rows.shape[1] - self.n_components_
         if not self._deviations.all() or (dropped and not self.noise_variance_):
             raise ValueError("the model's covariance is singular: keep fewer components")
-        inside = evaluate(linear(self._centre, axes), rows)
-        total = _log_density(inside, self._deviations)
-        if dropped:
-            size, origin = max(1, 2**16 // width), np.zeros(width - dropped)
-            noise = np.full(width, math.sqrt(self.noise_variance_))
-            for top in range(0, len(rows), size):  # few enough to stay in the cache
-                gaps = project(inside[top : top + size], origin, axes.T, self._centre)
-                gaps -= rows[top : top + size].astype(float, copy=False)
-                total[top : top + size] += _log_density(gaps, noise)
-            # The gaps have `width` columns, but span only the dropped axes.
-            total += (width - dropped) * math.log(2 * math.pi * self.noise_variance_) / 2
-        return total
+        spreads = np.append(self._deviations, math.sqrt(self.noise_variance_) if dropped else 1)
+        level = np.log(spreads[:-1]).sum() + dropped * math.log(spreads[-1])
+        level += width * math.log(2 * math.pi) / 2
+        padded = np.zeros((-(-len(axes) // AXES_AT_ONCE) * AXES_AT_ONCE, width))
+        gains = np.zeros(len(padded) + 1)
+        padded[: len(axes)], gains[: len(axes)] = axes, 1 / spreads[:-1]
+        gains[-1] = bool(dropped) / spreads[-1]
+        return evaluate(Subspace(self._centre, padded, np.array([-level]), gains), rows)[:, 0]
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean of `score_samples`."""
@@ -233,12 +229,6 @@ class PCA(Projection):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.form == "within_class"
         return tags
-
-
-def _log_density(rows: Array, deviations: Array) -> Array:
-    """Of independent Gaussians about zero."""
-    level = -np.log(deviations * math.sqrt(2 * math.pi)).sum(keepdims=True)
-    return evaluate(Diagonal(deviations[None] * 0, 1 / deviations[None], level), rows)[:, 0]
 
 
 def _by_separability(within: Array, between: Array) -> Array:

@@ -15,7 +15,7 @@ from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
 from fastpr._core.signatures import parameters_of
 from fastpr.features._classes import Classes, column_names
-from fastpr.features._columns import as_flags, plan_columns
+from fastpr.features._columns import as_flags, best_alone, plan_columns
 from fastpr.features._criteria import Criterion
 from fastpr.features._exact import branch_and_bound, exhaustive
 from fastpr.features._folds import cross_validated
@@ -66,7 +66,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _prepare(
-    X: Any, y: Any, criterion: Any, filters: dict[str, Any], folds: dict[str, Any]
+    X: Any, y: Any, criterion: Any, filters: dict[str, Any], folds: dict[str, Any], shortlist: Any
 ) -> tuple[Array, Array, Callable[[Array], Criterion]]:
     """Which columns vary, which separate alone, and a maker of the criterion over any."""
     is_named, is_model = isinstance(criterion, str), hasattr(criterion, "fit")
@@ -77,7 +77,7 @@ def _prepare(
     if folds and not is_model:
         raise ValueError(f"{', '.join(folds)} can be used only with an estimator as the criterion")
     if is_named:
-        classes = Classes(X, y, criterion, **filters)
+        classes = Classes(X, y, criterion, **filters, shortlist=shortlist)
         varies = np.bincount(classes.standard.columns, minlength=len(classes.titles)) > 0
         return varies, classes.separators(), classes.criterion
     rows, y = as_table(X, "X"), None if y is None and not is_model else frozen(np.asarray(y))
@@ -199,10 +199,23 @@ def select(
         raise ValueError("tol is for choosing the count: leave it out, or pass n_features='auto'")
     filters = _given({"priors": priors, "sample_weight": sample_weight, "s": s, "ridge": ridge})
     folds = _given({"cv": cv, "scoring": scoring, "groups": groups, "n_jobs": n_jobs})
-    (varies, separates, make), names = _prepare(X, y, criterion, filters, folds), column_names(X)
-    always = as_flags(include, "include", names, len(varies))
-    never = as_flags(exclude, "exclude", names, len(varies))
-    columns = plan_columns(varies, separates, always, never, _wanted(n_features, len(varies)))
+    names = column_names(X)
+
+    def wishes(width: int) -> tuple[Array, Array, int]:
+        always, never = (
+            as_flags(include, "include", names, width),
+            as_flags(exclude, "exclude", names, width),
+        )
+        return always, never, _wanted(n_features, width)
+
+    def shortlist(ratios: Array) -> Array:
+        return best_alone(ratios, *wishes(len(ratios)))
+
+    is_ranking = is_counted and search == "individual"
+    varies, separates, make = _prepare(
+        X, y, criterion, filters, folds, shortlist if is_ranking else None
+    )
+    columns = plan_columns(varies, separates, *wishes(len(varies)))
     tol = (0.01 if is_named else 0.0) if tol is None else as_number(tol, "tol", 1)
     title = criterion if is_named else getattr(criterion, "__name__", type(criterion).__name__)
     supports, scores, is_proved = np.tile(columns.aside, (2, 1)), np.zeros(2), True

@@ -86,9 +86,10 @@ class FeatureSelector(SelectorMixin, Estimator):
         """The chosen columns. A Dask array gives a lazy result."""
         if is_dask(X):
             return self._new_rows(X)[:, self.features_]
-        is_float = self._is_plain(X) and X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
-        if is_float and len(rows := self._new_rows(X)) and extent_of(frozen(rows)).largest < np.inf:
-            return rows.take(self.features_, axis=1)
+        if self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X)):
+            is_scanned = X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
+            if X.dtype.kind != "f" or (is_scanned and extent_of(frozen(rows)).largest < np.inf):
+                return rows[:, self.features_]
         return super().transform(X)
 
     def _get_support_mask(self) -> Array:

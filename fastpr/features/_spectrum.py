@@ -13,7 +13,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastpr._core.checks import Array
 from fastpr._core.linalg import eigh, unit_diagonal_eigh
-from fastpr._core.outer import lower_gram
+from fastpr._core.outer import lower_gram, mixed_rows
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _RESOLVED = 1e-7  # an eigenvalue this far below the first has lost seven digits
@@ -88,12 +88,8 @@ def axes_of_rows(rows: Array, origin: Array, offset: Array, count: int) -> tuple
         values, axes = _by_svd((rows - origin) - offset)
         values *= values > (8 * _EPSILON) ** 2 * rows.shape[1] * values[0]
         return values, _completed(axes, int(np.count_nonzero(values)), count)
-    axes, size = np.empty((count, rows.shape[1])), max(64, 2**17 // len(rows))
-    mixes = mixes[:known] / np.sqrt(values[:known, None])
-    sums = mixes.sum(axis=1, keepdims=True)
-    for left in range(0, rows.shape[1], size):
-        span = slice(left, left + size)
-        axes[:known, span] = mixes @ (rows[:, span] - origin[span]) - sums * offset[span]
+    axes = np.empty((count, rows.shape[1]))
+    axes[:known] = mixed_rows(mixes[:known] / np.sqrt(values[:known, None]), rows, origin, offset)
     values[known:] = 0
     return values, _completed(axes, known, count)
 

@@ -1,5 +1,6 @@
 """What the models that are linear in a basis share: the fit by least squares, and the output."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -112,12 +113,9 @@ class RegressorMachine(Regressor, Machine):
     def predict(self, X: Any) -> Array:
         """The fitted function at each row."""
         values = self._outputs(X, evaluate)
-        if (
-            isinstance(X, np.ndarray)
-            and result_type(X) != values.dtype
-            and abs(values).max(initial=0) < 1e38
-        ):
-            values = values.astype(np.float32)
+        if isinstance(X, np.ndarray) and result_type(X) != values.dtype:
+            with contextlib.suppress(FloatingPointError), np.errstate(over="raise"):
+                values = values.astype(np.float32)
         return values[:, 0] if self._is_flat else values
 
     def __sklearn_tags__(self) -> Any:

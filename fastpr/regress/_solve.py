@@ -1,4 +1,4 @@
-"""Least squares, from moments in one pass where that loses few digits, and otherwise by QR.
+"""Least squares, from moments or the rows' products where that loses few digits, and else by QR.
 
 The QR factor is updated a run of rows at a time, so neither route holds all the terms.
 """
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import lapack
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array, as_floats, finite_extent, frozen, in_range, storage_type
@@ -17,6 +18,7 @@ from fastpr._core.class_moments import ClassMoments, block_moments, merge_moment
 from fastpr._core.discriminants import Linear
 from fastpr._core.linalg import unit_diagonals
 from fastpr._core.memory import require_memory
+from fastpr._core.outer import lower_gram, mixed_rows
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.threads import serial_blas
 from fastpr.regress._bases import Basis, expand, expanded
@@ -98,6 +100,14 @@ def with_best_ridge(fit: Fit) -> Fit:
     return fit._replace(ridge=float(ridges[(scores <= 1.02 * scores.min()).argmax()]))
 
 
+def _solved(lower: Array, right: Array, least: float) -> Array | None:
+    """It overwrites the matrix. None if 1 over its inverse's norm seems to be below `least`."""
+    factor, failed = lapack.dpotrf(lower.T, clean=False, overwrite_a=True)
+    if failed or (least and lapack.dpocon(factor, 1.0)[0] < least):
+        return None
+    return cast(Array, lapack.dpotrs(factor, right)[0])
+
+
 def _by_moments(fit: Fit) -> Linear | None:
     """None if they are out of range, or the terms are nearly dependent."""
     moments, size = _moments(fit), fit.basis["size"]
@@ -105,15 +115,40 @@ def _by_moments(fit: Fit) -> Linear | None:
         return None
     with serial_blas():
         scatter, cross, centre, levels = _normal_equations(fit, moments)
-        scales, unit = unit_diagonals(scatter + fit.ridge * np.eye(size))
-        np.fill_diagonal(unit, 1)  # a constant term then gets a weight of zero
-        factor, failed = scipy.linalg.lapack.dpotrf(unit)
+        scales, unit = unit_diagonals(scatter + fit.ridge * np.eye(size) if fit.ridge else scatter)
+        unit.flat[:: size + 1] = 1  # a constant term then gets a weight of zero
         # A ridge from cross-validation is far less certain than the digits that it may cost.
-        least = 0 if fit.moments else _WELL_POSED / size**0.5
-        if failed or scipy.linalg.lapack.dpocon(factor, 1.0)[0] < least:
+        slopes = _solved(
+            unit, cross / scales[:, None], 0 if fit.moments else _WELL_POSED / size**0.5
+        )
+    return None if slopes is None else Linear(centre, slopes.T / scales, levels)
+
+
+def _grain(fit: Fit, lengths: Array) -> Array:
+    """The length of each column's own rounding."""
+    is_narrow = fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32
+    return lengths * float(np.finfo(np.float32 if is_narrow else np.float64).eps) / 2
+
+
+def _by_gram(fit: Fit) -> Linear | None:
+    """For fewer rows than terms. None if they are weighted, out of range or nearly dependent."""
+    if fit.weights is not None or 0 < np.abs(fit.targets).max() < 1e-100:
+        return None
+    (terms, *_), targets = next(fit.runs()), fit.as_columns(fit.targets).astype(float)
+    moments = block_moments(Block(0, Points(terms), NO_FLOATS), 1, "diagonal")
+    if len(terms) < len(targets) or not (moments.is_sound() and np.abs(targets).max() < 1e100):
+        return None
+    origin, offset = moments.origins[0] * fit.has_intercept, moments.offsets[0] * fit.has_intercept
+    gram, levels = lower_gram(terms, origin, offset), targets.mean(axis=0) * fit.has_intercept
+    size = gram.diagonal().max()
+    gram += fit.has_intercept * size / len(gram)  # fills the one direction that centring empties
+    gram.flat[:: len(gram) + 1] += fit.ridge
+    noise = np.square(_grain(fit, np.sqrt(moments.scatters[0] + len(gram) * moments.means[0] ** 2)))
+    with serial_blas():
+        mixes = _solved(gram, targets - levels, max(size * _WELL_POSED, 100 * noise.sum(), 1e-200))
+        if mixes is None:
             return None
-        slopes = scipy.linalg.lapack.dpotrs(factor, cross / scales[:, None])[0]
-    return Linear(centre, slopes.T / scales, levels)
+        return Linear(origin + offset, mixed_rows(mixes.T, terms, origin, offset), levels)
 
 
 def _triangle(fit: Fit) -> tuple[Array, Array]:
@@ -183,15 +218,13 @@ def _by_qr(fit: Fit) -> Linear:
     if fit.has_intercept:
         origin, factor = origin + factor[0, 1:] / factor[0, 0], factor[1:]
     noise = 8 * np.finfo(float).eps * max(size, len(fit.targets) ** 0.5)
-    is_narrow = fit.basis["kind"] == "linear" and fit.rows.dtype == np.float32
     terms, total = (
         factor[:, 1 : 1 + size],
         len(fit.targets) if fit.weights is None else fit.weights.sum(),
     )
     lengths = np.hypot(np.hypot.reduce(terms, axis=0, initial=0), origin[:size] * math.sqrt(total))
-    grain = lengths * float(np.finfo(np.float32 if is_narrow else np.float64).eps) / 2
     with serial_blas():
-        slopes = _least_norm(terms, factor[:, 1 + size :], fit.ridge, noise, grain)
+        slopes = _least_norm(terms, factor[:, 1 + size :], fit.ridge, noise, _grain(fit, lengths))
     return Linear(origin[:size], slopes.T, origin[size:])
 
 
@@ -199,4 +232,4 @@ def least_squares(fit: Fit) -> Linear:
     """The intercept is not penalised. Of solutions that tie, it gives the one of least norm."""
     size, n_rows = fit.basis["size"] + fit.n_targets, len(fit.targets)
     require_memory(48 * size * min(size, n_rows), f"a fit of {size:,} terms", "Use fewer.")
-    return (_by_moments(fit) if n_rows >= fit.basis["size"] else None) or _by_qr(fit)
+    return (_by_moments if n_rows > fit.basis["size"] else _by_gram)(fit) or _by_qr(fit)
