@@ -164,3 +164,33 @@ def test_more_columns_than_rows_still_separate(rng, name):
 def test_bad_parameters(rng, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*oracle.classes(rng))
+
+
+@pytest.mark.parametrize("shrinkage", [None, 0.1])
+@pytest.mark.parametrize("name", ["fisher", "pillai", "wilks"])
+@pytest.mark.parametrize("rank", [5, 90])
+def test_the_span_of_few_rows_gives_the_general_answer(rng, name, shrinkage, rank):
+    y = np.arange(24) % 4
+    X = (rng.normal(size=(24, rank)) + rng.normal(size=(4, rank))[y]) @ rng.normal(size=(rank, 90))
+    X = X * 10.0 ** rng.integers(-4, 5, 90) + 100
+    X[:, 0], X[:, 1] = 3, y
+    found = DiscriminantProjection(None, name, shrinkage=shrinkage).fit(X, y)
+    # Weights take the general route.
+    general = DiscriminantProjection(None, name, shrinkage=shrinkage).fit(X, y, np.ones(24))
+    assert_allclose(found.transform(X), general.transform(X), atol=1e-6)
+    assert_allclose(found.shrinkage_, general.shrinkage_)
+    assert found.score_ == pytest.approx(general.score_)
+
+
+@pytest.mark.parametrize(("width", "count"), [(3, 3), (9, 1), (30, 6)])
+def test_the_likelihood_keeps_the_digits_of_a_small_rest(rng, width, count):
+    axes = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    X = rng.normal(size=(500, width)) * np.where(np.arange(width) < count, 1, 1e-4) @ axes + 50
+    model = PCA(count).fit(X)
+    along = (X - model.mean_) @ model.components_.T
+    across, noise = X - model.mean_ - along @ model.components_, model.noise_variance_ or 1
+    squares = (along**2 / model.explained_variance_).sum(1) + (across**2).sum(1) / noise
+    logs = np.log(model.explained_variance_).sum() + (width - count) * np.log(noise)
+    assert_allclose(
+        model.score_samples(X), -(squares + logs + width * np.log(2 * np.pi)) / 2, atol=1e-8
+    )

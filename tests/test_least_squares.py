@@ -122,3 +122,16 @@ def test_two_classes_give_fishers_direction(rng):
 def test_bad_parameters(rng, options, error):
     with pytest.raises((ValueError, MemoryError), match=error):
         LeastSquaresRegressor(**options).fit(*oracle.classes(rng))
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("ridge", [0, 2.5])
+@pytest.mark.parametrize("n_rows", [1, 2, 25, 60])
+def test_fewer_rows_than_terms_give_the_least_norm(rng, n_rows, ridge, fit_intercept):
+    X, y = rng.normal(size=(n_rows, 60)) + 3, rng.normal(size=(n_rows, 2))
+    model = LeastSquaresRegressor(ridge=ridge, fit_intercept=fit_intercept).fit(X, y)
+    centre, level = X.mean(axis=0) * fit_intercept, y.mean(axis=0) * fit_intercept
+    terms = np.vstack([X - centre, ridge**0.5 * np.eye(60)])
+    slopes = np.linalg.pinv(terms, rcond=1e-10)[:, :n_rows] @ (y - level)
+    np.testing.assert_allclose(model.coef_, slopes.T, atol=1e-8)
+    np.testing.assert_allclose(model.intercept_, level - centre @ slopes, atol=1e-7)

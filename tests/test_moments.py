@@ -103,3 +103,16 @@ def test_a_bad_value_among_whole_numbers_is_named(rng, bad):
     X[200, 17] = bad
     with pytest.raises(ValueError, match="row 200, column 17"):
         class_moments(X, "pooled")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 7])
+def test_linear_outputs_of_every_shape(rng, dtype, count):
+    for n_rows, width in (37, 1), (70, 2), (33, 3), (64, 4), (19, 8), (41, 29), (3001, 45):
+        X = (rng.normal(size=(n_rows, width)) * 99).astype(dtype)
+        centre, weights = rng.normal(size=width), rng.normal(size=(count, width))
+        model = d.linear(centre, weights, np.arange(count))
+        found = d.evaluate(model, X)
+        assert_allclose(found, (X - centre) @ weights.T + np.arange(count), atol=1e-10)
+        assert_array_equal(d.evaluate(model, X[5:6]), found[5:6])
+        assert_array_equal(d.evaluate(model, X, d.LABELS), found.argmax(axis=1))

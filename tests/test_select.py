@@ -226,3 +226,16 @@ def test_a_classifier_selects_as_in_scikit_learn(rng, n_jobs):
 def test_bad_arguments(rng, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         select(*oracle.classes(rng, width=40), **{"n_features": 3} | options)
+
+
+@pytest.mark.parametrize("name", ["fisher", "pillai", "wilks"])
+@pytest.mark.parametrize("options", [{}, {"include": [0, 70], "exclude": [5, 9]}, {"ridge": 0.1}])
+def test_ranking_wide_data_scores_only_the_best_columns_together(rng, name, options):
+    y = np.arange(200) % 3
+    X = rng.normal(size=(200, 80)) + np.linspace(1, 0, 80) * y[:, None]
+    X[:, 0], X[:, 9], X[:, 30] = 4, X[:, 9] + 3 * y, 3 * X[:, 2]
+    found = select(X, y, 6, name, "individual", **options)
+    general = select(X, y, 6, name, "individual", priors=np.bincount(y) / 200, **options)
+    assert found.features.tolist() == general.features.tolist()
+    assert (found.history["support"] == general.history["support"]).all()
+    assert found.history["score"] == pytest.approx(general.history["score"])

@@ -3,6 +3,7 @@
 Everything is worked out in units of each column's spread, so the features' own units do not matter.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -51,21 +52,24 @@ def standardised(moments: ClassMoments, priors: Array) -> Standardised:
 
 
 def shrunk(
-    covariances: Array, shrinkage: float, is_present: Array | bool = True
+    covariances: Array, shrinkage: float, is_present: Array | bool = True, unseen: int = 0
 ) -> tuple[Array, Array]:
     """Each moved toward a sphere of its own size, by `shrinkage` or, if singular, by enough.
 
-    Also gives those amounts.
+    Also gives those amounts. There may be `unseen` more directions, in which nothing varies.
     """
     is_full, width = covariances.ndim == 3, covariances.shape[1]
     variances = np.einsum("cii->ci", covariances) if is_full else covariances
-    sizes = variances.mean(axis=1)
+    sizes = variances.sum(axis=1) / (width + unseen)
     amounts = np.full(len(sizes), shrinkage)
     if shrinkage < 1e-8:
         flat = nullities(covariances) if is_full else (variances == 0).sum(axis=1)
-        amounts = np.where(flat, np.clip(flat / width, _LEAST_SHRINKAGE, _MOST_SHRINKAGE), amounts)
+        flat += unseen
+        if flat.any():
+            enough = (flat / (width + unseen)).clip(_LEAST_SHRINKAGE, _MOST_SHRINKAGE)
+            amounts = np.where(flat, enough, amounts)
         # A covariance that only just has full rank would lose every row to a shrunk one.
-        if is_full and (flat * is_present).any():
+        if is_full and (flat * is_present).any() and not flat.all():
             amounts = np.maximum(amounts, _LEAST_SHRINKAGE * are_nearly_flat(covariances, 0.01))
     if not amounts.any():
         return covariances, amounts
@@ -100,7 +104,7 @@ def gaussian_model(
     centre, weights = moments.centred(priors)[0] / moments.scale, np.zeros((n_classes, width))
     if not len(standard.columns):
         return Linear(centre, weights, constants), np.zeros(len(moments.scatters))
-    with serial_blas():
+    with contextlib.nullcontext() if kind == "diagonal" else serial_blas():
         if kind != "diagonal" and not shrinkage:
             standard = without_redundancy(standard, moments)
         columns, units, gaps, covariances = standard

@@ -86,9 +86,10 @@ class KNeighborsClassifier(Classifier):
         rows = _table(X).copy(order="C")
         classes, codes, _ = as_labels(self._class_targets(y), len(rows))
         require_samples(rows)
-        Index(rows, self.metric, self._options()).nearest(rows[:0], 1)  # checks rows and metric
+        index = self._index_of(rows)
+        index.nearest(rows[:0], 1)  # checks the rows and the metric
         self._note_columns(X, rows.shape[1])
-        self._rows, self._codes, self._index = rows, codes, self._index_of(rows)
+        self._rows, self._codes, self._index = rows, codes, index
         self.classes_, self.n_samples_fit_ = classes, len(rows)
         return self
 

@@ -36,8 +36,8 @@ def _against(
     data = Data(rows, sample_weight, reading, finite_extent(centers, "cluster_centers_"))
     if not data.n_rows:
         return data, None
-    frame = frame_for(data.source.origin, data.largest)
     screened = screen_pays(data.n_rows, data.n_features, len(centers), 1)
+    frame = frame_for(data.source.origin if screened else np.zeros(data.n_features), data.largest)
     return data, (frame, lay_out(centers * data.scale, frame, screened))
 
 

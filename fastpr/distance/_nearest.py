@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_count, extent_of, frozen
+from fastpr._core.checks import Array, as_count, finite_extent, frozen
 from fastpr._core.kdtree import KDTree, build_tree
 from fastpr._core.memory import require_memory
 from fastpr._core.neighbors import Heaps, empty_heaps, finish_totals, sort_heaps
@@ -74,11 +74,11 @@ def _without_self(distances: Array, rows: Array) -> tuple[Array, Array]:
 
 
 class Index:
-    """Rows to search. If they are checked floats and `is_kept`, searches share what they can."""
+    """Rows to search. If they are floats and `is_kept`, searches share what they can."""
 
     def __init__(self, X: Any, metric: Any, options: dict[str, Any], is_kept: bool = False) -> None:
         self._rows, self._metric, self._options = X, metric, options
-        self._extent = extent_of(frozen(X)) if is_kept else None
+        self._extent = finite_extent(frozen(X), "X") if is_kept else None
         self._tree: KDTree | None = None
 
     def _tree_for(self, problem: Problem, k: int) -> KDTree | None:

@@ -36,6 +36,7 @@ class Classes:
         s: Any = None,
         ridge: Any = None,
         shortlist: Callable[[Array], Array] | None = None,
+        is_diagonal: bool = False,
     ) -> None:
         """A `shortlist` names the only columns wanted, given each one's ratio of the variance
         between the classes to that within. It may be asked, if the criterion ranks by that.
@@ -55,7 +56,7 @@ class Classes:
         if self.classes.dtype.kind == "f" and (self.classes != self.classes.round()).any():
             raise ValueError("y is continuous, and a named criterion needs classes")
         is_pooled = priors is None and name not in (*DENSITY_FORMS, "entropy")
-        kind = "diagonal" if name in _TRACES else "pooled" if is_pooled else "full"
+        kind = "diagonal" if is_diagonal or name in _TRACES else "pooled" if is_pooled else "full"
         is_wide = len(self.titles) >= _LEAST_SHORTLISTED and not is_dask(self._rows)
         is_short = shortlist and is_wide and is_pooled and name in SCATTER_FORMS
         kept = shortlist(self._variance_ratios()) if shortlist and is_short else None
@@ -81,6 +82,20 @@ class Classes:
         between = moments.weights[:, None] * moments.centred(moments.shares)[1] ** 2
         with np.errstate(all="ignore"):
             return np.asarray(between.sum(axis=0) / moments.scatters.sum(axis=0))
+
+    def residuals(self) -> Array:
+        """The rows less their classes' means, standardised. R'R is the covariance."""
+        columns, units, *_ = self.standard
+        rows = np.multiply(
+            np.asarray(self._rows).take(columns, axis=1),
+            self.moments.scale,
+            dtype=float,
+            casting="unsafe",
+        )
+        for part in self.moments.origins, self.moments.offsets:
+            rows -= part[:, columns][self._codes]
+        rows /= units * math.sqrt(len(rows))
+        return rows
 
     def groups(self) -> list[tuple[str, float]]:
         totals = self.moments.weights / self.moments.weight_scale

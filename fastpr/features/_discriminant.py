@@ -1,24 +1,34 @@
 """`DiscriminantProjection`: the directions along which the classes are furthest apart."""
 
-from typing import Any, Self
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_choice, as_count, as_number, in_range
-from fastpr._core.gaussians import shrunk, without_redundancy
-from fastpr._core.linalg import inverse_factors
+from fastpr._core.checks import Array, as_choice, as_count, as_number, frozen, in_range
+from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.gaussians import Standardised, shrunk, without_redundancy
+from fastpr._core.linalg import FLAT, eigh, inverse_factors
+from fastpr._core.outer import lower_gram
 from fastpr._core.seeds import random_source
 from fastpr._core.threads import serial_blas
 from fastpr.features._classes import Classes
 from fastpr.features._criteria import Swept
-from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, density_form, scatter_form
+from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, density_form
 from fastpr.features._projection import Projection
 from fastpr.features._run import Run
 from fastpr.features._select import SEARCHES
 from fastpr.features._spectrum import with_positive_peaks
 
 _CANDIDATE_ITEMS = 1 << 21  # in all the candidates' covariances together
+# Of Fisher's directions, from their variances between the classes.
+_SCORES: dict[str, Callable[[Array], float]] = {
+    "fisher": lambda values: values.sum(),
+    "pillai": lambda values: (values / (1 + values)).sum(),
+    "wilks": lambda values: math.prod((1 + values).tolist()),
+}
 
 
 def _pair_candidates(gaps: Array, covariances: Array, classes: Classes, count: int) -> Array:
@@ -47,6 +57,35 @@ def _density(classes: Classes, gaps: Array, covariances: Array, directions: Arra
         projected = gaps @ directions.T, directions @ covariances @ directions.T
     form = density_form(classes.name, *projected, classes.priors, classes.s)
     return Swept(classes.name, form, range(len(directions)))
+
+
+class _Space(NamedTuple):
+    """The classes, in coordinates of the standardised columns or of a span within them."""
+
+    classes: Classes
+    standard: Standardised
+    span: tuple[Array, Array] | None = None  # two factors of its orthonormal axes
+
+
+def _span_of_rows(classes: Classes) -> _Space | None:
+    """With far fewer rows than columns, all that matters lies in the rows' span.
+
+    None if the span is so small that the general route might drop columns as redundant.
+    """
+    columns, units, gaps, _ = classes.standard
+    residuals = classes.residuals()
+    if 2 * len(residuals) > len(columns):
+        return None
+    lengths = np.linalg.norm(gaps, axis=1, keepdims=True).clip(1)  # far means would swamp the rest
+    rows, zeros = np.concatenate([residuals, gaps / lengths]), np.zeros(len(columns))
+    values, mixes = eigh(lower_gram(frozen(rows), zeros, zeros))
+    rank = np.count_nonzero(values > FLAT * values[-1])
+    if rank < len(residuals) - 1:
+        return None
+    roots, mixes = np.sqrt(values[-rank:]), mixes[:, -rank:]
+    inside, means = np.split(mixes * roots, [len(residuals)])
+    standard = Standardised(columns, units, means * lengths, (inside.T @ inside)[None])
+    return _Space(classes, standard, ((mixes / roots).T, rows))
 
 
 class DiscriminantProjection(Projection):
@@ -139,47 +178,74 @@ class DiscriminantProjection(Projection):
         scorer = _density(classes, gaps, covariances, directions)
         return directions, float(scorer.shown(scorer.forward.whole()[1]))
 
-    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the directions."""
-        name = as_choice(self.criterion, "criterion", SCATTER_FORMS + DENSITY_FORMS)
-        as_choice(self.search, "search", [name for name in SEARCHES if name != "branch_and_bound"])
-        shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
-        classes = Classes(X, self._class_targets(y), name, self.priors, sample_weight, self.s)
-        moments, priors, standard = classes.moments, classes.priors, classes.standard
-        self._count(len(priors), len(standard.columns))
+    def _space(self, X: Any, y: Any, sample_weight: Any, shrinkage: float) -> _Space:
+        rows, options = whole_rows(X), (self.criterion, self.priors, sample_weight, self.s)
+        is_plain = self.priors is None and sample_weight is None and not is_dask(rows)
+        if is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]:
+            classes = Classes(rows, y, *options, is_diagonal=True)
+            with serial_blas():
+                if space := _span_of_rows(classes):
+                    return space
+        classes = Classes(rows, y, *options)
+        self._count(len(classes.priors), len(classes.standard.columns))
+        standard = classes.standard
         with serial_blas():
-            standard = standard if shrinkage else without_redundancy(standard, moments)
-            columns, units, gaps, covariances = standard
-            if name in SCATTER_FORMS and len(covariances) > 1:
-                covariances = np.tensordot(priors, covariances, 1)[None]
-            (covariances, amounts), count = shrunk(covariances, shrinkage), self._count(*gaps.shape)
-            within = (
-                covariances if len(covariances) == 1 else np.tensordot(priors[None], covariances, 1)
+            standard = standard if shrinkage else without_redundancy(standard, classes.moments)
+            if self.criterion in SCATTER_FORMS and len(standard.covariances) > 1:
+                pooled = np.tensordot(classes.priors[None], standard.covariances, 1)
+                standard = standard._replace(covariances=pooled)
+        return _Space(classes, standard)
+
+    def _directions(self, space: _Space, shrinkage: float) -> tuple[Array, Array, float, Array]:
+        """For the standardised columns, with their variances, their score and the shrinkages."""
+        classes, (columns, _, gaps, covariances), span = space
+        priors, count = classes.priors, self._count(*gaps.shape)
+        with serial_blas():
+            covariances, amounts = shrunk(
+                covariances, shrinkage, unseen=len(columns) - gaps.shape[1]
             )
+            is_pooled = len(covariances) == 1
+            within = covariances if is_pooled else np.tensordot(priors[None], covariances, 1)
             whitener = inverse_factors(within)[0]
             gaps = gaps @ whitener.T
             spread = gaps * np.sqrt(priors)[:, None]
-            directions = np.linalg.svd(spread, full_matrices=count > len(gaps))[2]
-            covariances = whitener @ covariances @ whitener.T if name in DENSITY_FORMS else within
-        if name in DENSITY_FORMS:
+            _, roots, directions = np.linalg.svd(spread, full_matrices=count > len(gaps))
+            covariances = within if is_pooled else whitener @ covariances @ whitener.T
+        if is_pooled:
+            values, directions = roots[:count] ** 2, directions[:count]
+            score = _SCORES[classes.name](values)
+        else:
             directions, score = self._searched(classes, gaps, covariances, directions, count)
+            with serial_blas():
+                spread = spread @ directions.T
+                values, turn = eigh(spread.T @ spread)
+                values, directions = values[::-1].clip(0), turn.T[::-1] @ directions
         with serial_blas():
-            spread = spread @ directions[:count].T
-            values, turn = np.linalg.eigh(spread.T @ spread)
-            weights = turn.T[::-1] @ directions[:count] @ whitener
-        if name in SCATTER_FORMS:
-            scorer = Swept(name, scatter_form(name, np.eye(count), spread), range(count))
-            score = float(scorer.shown(scorer.forward.whole()[1]))
+            weights = (
+                directions @ whitener if span is None else directions @ whitener @ span[0] @ span[1]
+            )
+        return weights, values, score, amounts
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the directions."""
+        as_choice(self.criterion, "criterion", SCATTER_FORMS + DENSITY_FORMS)
+        as_choice(self.search, "search", [name for name in SEARCHES if name != "branch_and_bound"])
+        shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
+        space = self._space(X, self._class_targets(y), sample_weight, shrinkage)
+        weights, values, score, amounts = self._directions(space, shrinkage)
+        classes, (columns, units, *_), moments = (
+            space.classes,
+            space.standard,
+            space.classes.moments,
+        )
         with in_range("X"):
             weights = with_positive_peaks(weights) * (moments.scale / units)
         self._note_columns(X, width := len(classes.titles))
-        self.components_, self.mean_ = (
-            np.zeros((count, width)),
-            moments.centred(priors)[0] / moments.scale,
-        )
+        self.components_ = np.zeros((len(weights), width))
         self.components_[:, columns] = weights
-        self.eigenvalues_, self.score_ = values[::-1].clip(0), score
-        self.classes_, self.n_components_, self.shrinkage_ = classes.classes, count, amounts
+        self.mean_ = moments.centred(classes.priors)[0] / moments.scale
+        self.eigenvalues_, self.score_, self.shrinkage_ = values, float(score), amounts
+        self.classes_, self.n_components_ = classes.classes, len(weights)
         return self
 
     def __sklearn_tags__(self) -> Any:

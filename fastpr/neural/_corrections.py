@@ -223,16 +223,24 @@ def lms_epochs(
 
 
 @kernel
-def _net_inputs(job: Job, units: Array, rows: Array, out: Array) -> None:
+def _net_inputs(job: Job, units: Array, rows: Array, out: Array, greatest: Array) -> None:
     for task in job:
         for row in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, len(rows))):
+            best, place = -np.inf, 0
             for unit in range(len(units)):
-                out[row, unit] = _net_input(units, unit, rows, row)
+                out[row, unit] = total = _net_input(units, unit, rows, row)
+                best, place = max(total, best), unit if total > best else place
+            greatest[row] = place
 
 
-def net_inputs(units: Array, rows: Array) -> Array:
-    """Summed as in training, so that a row within rounding of the boundary keeps its side."""
+def net_inputs(units: Array, rows: Array) -> tuple[Array, Array]:
+    """Each row's net inputs, and the first unit with the greatest.
+
+    They are summed as in training, so that a row within rounding of the boundary keeps its side.
+    """
     require_memory(8 * len(rows) * len(units), "the result", "Pass fewer rows.")
-    out = np.empty((len(rows), len(units)))
-    _net_inputs(-(-len(rows) // _TASK_ROWS), pass_cost(rows, units) / 3, frozen(units), rows, out)
-    return out
+    found = np.empty((len(rows), len(units))), np.empty(len(rows), np.intp)
+    _net_inputs(
+        -(-len(rows) // _TASK_ROWS), pass_cost(rows, units) / 3, frozen(units), rows, *found
+    )
+    return found

@@ -309,21 +309,24 @@ class Perceptron(Classifier):
             _as_given(getattr(self, intercept), shape[:1], intercept),
         )
 
-    def decision_function(self, X: Any) -> Array:
-        """Each unit's net input ``w @ x + b``. It is flat for two classes."""
+    def _net_inputs(self, X: Any) -> tuple[Array, Array]:
         rows = self._new_rows(X, None, _read)
-        sums = net_inputs(as_units(*self._weights()), rows)
+        sums, greatest = net_inputs(as_units(*self._weights()), rows)
         if not np.isfinite(sums).all():
             finite_extent(rows, "X")
             raise OverflowError("overflow: X has a row too far from the training data")
-        return sums[:, 0] if sums.shape[1] == 1 else sums
+        return sums[:, 0] if sums.shape[1] == 1 else sums, greatest
+
+    def decision_function(self, X: Any) -> Array:
+        """Each unit's net input ``w @ x + b``. It is flat for two classes."""
+        return self._net_inputs(X)[0]
 
     def predict(self, X: Any) -> Array:
         """The classes or, if `y` was a matrix, each unit's 0 or 1."""
-        sums = self.decision_function(X)
+        sums, greatest = self._net_inputs(X)
         if self._n_columns > 1:
             return (sums > 0).astype(int)
-        return self._named((sums > 0).astype(np.intp) if sums.ndim == 1 else sums.argmax(axis=1))
+        return self._named((sums > 0).astype(np.intp) if sums.ndim == 1 else greatest)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted right, in all their columns."""

@@ -145,11 +145,12 @@ def _give_rows(last: Layer, work: Memory, top: Value, count: Value, out: Memory)
 
 
 @kernel
-def _predict(job: Job, net: Net, rows: Array, order: Array, size: int, out: Array) -> None:
-    work = scratch(job, size, out.dtype)
+def _predict(job: Job, net: Net, rows: Array, order: Array, sizes: Any, out: Array) -> None:
+    work_size, task_rows = sizes
+    work = scratch(job, work_size, out.dtype)
     for task in job:
-        top = task * CHUNK_ROWS
-        count = min(CHUNK_ROWS, len(out) - top)
+        top = task * task_rows
+        count = min(task_rows, len(out) - top)
         forward(net, rows, order, top, count, work)
         _give_rows(layer_at(net, len(net.layers) - 1), work, top, count, out)
 
@@ -157,6 +158,8 @@ def _predict(job: Job, net: Net, rows: Array, order: Array, size: int, out: Arra
 def outputs(layout: Layout, weights: Array, rows: Array, order: Array = NO_ORDER) -> Array:
     """For all the rows, or those in `order`. Both arrays are of the layout's type."""
     out = np.empty((len(order) or len(rows), layout.layers[-1].n_units), layout.dtype)
-    net, tasks = Net(layout.table, weights, weights[:0]), -(-len(out) // CHUNK_ROWS)
-    _predict(tasks, len(out) * layout.row_cost, net, rows, order, layout.work_size, out)
+    net, even_tasks = Net(layout.table, weights, weights[:0]), 2 * -(-len(out) // (2 * CHUNK_ROWS))
+    task_rows = 8 * -(-len(out) // (8 * even_tasks)) if len(out) else 8  # equal, in whole tiles
+    tasks, sizes = -(-len(out) // task_rows), (layout.work_size, task_rows)
+    _predict(tasks, len(out) * layout.row_cost, net, rows, order, sizes, out)
     return out

@@ -7,7 +7,7 @@ otherwise searched again. Every merge's update runs across the cores.
 
 import math
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -25,6 +25,7 @@ from fastpr.cluster._hierarchy.recurrence import WARD, Method, coefficients, rec
 _TASK_CLUSTERS = 512
 _THREADED_CLUSTERS = 1500  # with fewer, an update is quicker than waking the team
 _AHEAD = 48  # a column has one entry a cache line, so each is fetched this many turns early
+_CACHED_CLUSTERS = 500  # with no more, the matrix is in the cache already
 _CALL_ENTRIES = 1 << 24
 
 
@@ -71,31 +72,49 @@ def search_rows(job: Job, state: State) -> None:
 
 
 @helper
+def _merge_entry(distances: Array, sizes: Array, merge: Any, k: int, to_a: int, to_b: int) -> float:
+    """Unsigned indices spare numba's test for negative ones."""
+    method, size_a, size_b, gap, factors = merge
+    if method.kind == WARD:
+        factors = coefficients(method, size_a, size_b, sizes[np.uint64(k)])
+    merged = recur(factors, distances[np.uint64(to_a)], distances[np.uint64(to_b)], gap)
+    distances[np.uint64(to_a)] = merged
+    return merged
+
+
+@helper
 def _update(job: Job, state: State, method: Method, a: int, b: int, n_live: int) -> None:
-    """Give slot a the distances of a and b merged. a < b, and b has left `live`."""
+    """Give slot a the distances of a and b merged. a < b, and b has left `live`.
+
+    The clusters before a, between the two and after b each have a loop, with few branches.
+    """
     distances, offsets, live, sizes = state.distances, state.offsets, state.live, state.sizes
-    gap, row_a, row_b = distances[offsets[a] + b], offsets[a], offsets[b]
+    row_a, row_b, is_far = offsets[a], offsets[b], len(live) > _CACHED_CLUSTERS
     factors = coefficients(method, sizes[a], sizes[b], 0.0)
+    merge = method, sizes[a], sizes[b], distances[row_a + b], factors
     for task in job:
-        stop = min((task + 1) * _TASK_CLUSTERS, n_live)
-        for at in range(task * _TASK_CLUSTERS, stop):
+        at, stop = task * _TASK_CLUSTERS, min((task + 1) * _TASK_CLUSTERS, n_live)
+        while at < stop and live[np.uint64(at)] < a:
             k = live[np.uint64(at)]
-            if method.kind == WARD:
-                factors = coefficients(method, sizes[a], sizes[b], sizes[k])
-            to_a, to_b = row_a + k, row_b + k
-            if k < b:
-                ahead = offsets[live[np.uint64(min(at + _AHEAD, n_live - 1))]]
+            if is_far:
+                ahead = offsets[live[min(at + _AHEAD, n_live - 1)]]
+                prefetch(distances, ahead + a)
                 prefetch(distances, ahead + b)
-                to_b = offsets[k] + b
-                if k == a:
-                    continue
-                if k < a:
-                    prefetch(distances, ahead + a)
-                    to_a = offsets[k] + a
-            merged = recur(factors, distances[np.uint64(to_a)], distances[np.uint64(to_b)], gap)
-            distances[np.uint64(to_a)] = merged
-            if k < a and merged < state.keys[k]:
+            row_k = offsets[np.uint64(k)]
+            merged = _merge_entry(distances, sizes, merge, k, row_k + a, row_k + b)
+            if merged < state.keys[np.uint64(k)]:
                 state.keys[k], state.partners[k] = merged, a
+            at += 1
+        at += at < stop and live[at] == a
+        while at < stop and live[np.uint64(at)] < b:
+            k = live[np.uint64(at)]
+            if is_far:
+                prefetch(distances, offsets[live[min(at + _AHEAD, n_live - 1)]] + b)
+            _merge_entry(distances, sizes, merge, k, row_a + k, offsets[np.uint64(k)] + b)
+            at += 1
+        for rest in range(at, stop):
+            k = live[np.uint64(rest)]
+            _merge_entry(distances, sizes, merge, k, row_a + k, row_b + k)
 
 
 @kernel

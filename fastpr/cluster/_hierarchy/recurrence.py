@@ -49,5 +49,7 @@ def recur(
 ) -> float:
     """Gamma is folded into the alphas, so that single and complete linkage round nothing."""
     alpha_a, alpha_b, beta, gamma = factors
-    gamma = math.copysign(1.0, to_a - to_b) * gamma
-    return (alpha_a + gamma) * to_a + (alpha_b - gamma) * to_b + beta * gap
+    if gamma:
+        gamma = math.copysign(1.0, to_a - to_b) * gamma
+        alpha_a, alpha_b = alpha_a + gamma, alpha_b - gamma
+    return alpha_a * to_a + alpha_b * to_b + beta * gap
