@@ -126,10 +126,8 @@ class Wrapper:
     def run_sklearn(self, data):
         from sklearn.feature_selection import SequentialFeatureSelector
 
-        selector, X = (
-            SequentialFeatureSelector(self.peer(), n_features_to_select=10),
-            standardised(data[0]),
-        )
+        selector = SequentialFeatureSelector(self.peer(), n_features_to_select=10)
+        X = standardised(data[0])
         return lambda: selector.fit(X, data[1]).get_support()
 
     def loss(self, data, columns):

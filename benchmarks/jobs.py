@@ -133,10 +133,8 @@ class Predict(_Estimators):
 
     def call(self, estimator, X):
         centers = random_rows(X, self.k)
-        model, rows = (
-            estimator(self.k, init=centers, n_init=1).fit(np.tile(centers, (4, 1))),
-            X[: self.rows],
-        )
+        model = estimator(self.k, init=centers, n_init=1).fit(np.tile(centers, (4, 1)))
+        rows = X[: self.rows]
         return lambda: (model.cluster_centers_, model.predict(rows))
 
     def loss(self, X, answer):

@@ -5,7 +5,6 @@ python -m benchmarks.survey [--compile] [ENTRY_PATTERN]...
 
 import argparse
 import fnmatch
-import itertools
 import json
 import os
 import statistics
@@ -21,12 +20,19 @@ from benchmarks.datasets import mixture
 from benchmarks.race import BLAS_OVERRIDES
 from benchmarks.survey_entries import ENTRIES, QUADRATIC
 
-_GRID = list(itertools.product((30, 3000, 30_000), (3, 100), ("float32", "float64", "int64")))
+_SHAPES = {
+    "Tiny": [(30, 3), (30, 100)],
+    "Usual": [(3000, 3), (3000, 100)],
+    "Ten times": [(30_000, 3), (30_000, 100)],
+    "Wide": [(200, 1000)],
+}
+_SIZES = {shape: size for size, shapes in _SHAPES.items() for shape in shapes}
+_GRID = [(*shape, dtype) for shape in _SIZES for dtype in ("float32", "float64", "int64")]
 _SECONDS = 0.02
 
 
 def _call_for(name, is_peer, n_rows, width, dtype):
-    n_rows = max(30, n_rows // 10) if name in QUADRATIC else n_rows
+    n_rows = n_rows // 10 if name in QUADRATIC and n_rows > 1000 else n_rows
     X, y = mixture(n_rows, width, "float64")
     y[:12] = np.arange(12)  # so that each of the three classes has rows
     return ENTRIES[name](is_peer, (X * (2000 if dtype == "int64" else 1)).astype(dtype), y % 3)
@@ -62,12 +68,14 @@ def _survey(names):
     for threads in {"OMP_NUM_THREADS": "1"}, {}:
         ours, peer = (_in_new_process(side, names, **threads) for side in ("fastpr", "peer"))
         for name in names:
-            for (n_rows, *rest), mine, theirs in zip(_GRID, ours[name], peer[name], strict=True):
-                place = "{} wide, {}".format(*rest) + (", 1 thread" if threads else "")
-                ratios[name].append((n_rows, theirs / mine, f"{place}: {mine * 1e3:.3f} ms"))
-    print("| Entry | Tiny | Usual | Ten times | The worst of all |\n|---|--:|--:|--:|---|")
+            for cell, mine, theirs in zip(_GRID, ours[name], peer[name], strict=True):
+                place = "{} x {}, {}".format(*cell) + (", 1 thread" if threads else "")
+                ratios[name].append(
+                    (_SIZES[cell[:2]], theirs / mine, f"{place}: {mine * 1e3:.3f} ms")
+                )
+    print(f"| Entry | {' | '.join(_SHAPES)} | The worst of all |\n|---|{'--:|' * len(_SHAPES)}---|")
     for name, found in ratios.items():
-        by_size = [[r for n, r, _ in found if n == size] for size in sorted({n for n, *_ in found})]
+        by_size = [[r for n, r, _ in found if n == size] for size in _SHAPES]
         cells = [f"{min(each):.1f} / {statistics.median(each):.1f}" for each in by_size]
         print(f"| {name} | {' | '.join(cells)} | {min(found, key=lambda cell: cell[1])[2]} |")
 

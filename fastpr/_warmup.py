@@ -71,6 +71,8 @@ def _warm_models(wide: Array) -> None:
     features.fuzzy_index(rows, labels)
     for transformer in features.PCA(2), features.PCA(9), features.Fuzzifier():
         transformer.fit_transform(wide[:20]), transformer.fit_transform(wide[:99])
+    features.PCA(2).fit(rows).score(rows)
+    features.PCA(2).fit(wide).transform(wide.astype(np.int64))
     for kind in "full", "pooled", "diagonal":
         model = classify.GaussianBayes(kind).fit(rows, labels)
         model.predict(rows), model.predict_proba(rows), model.decision_function(rows)

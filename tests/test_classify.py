@@ -81,10 +81,8 @@ def test_the_midges():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_singular_class_works(kind):
-    X, y = (
-        [[0, 0], [1, 0], [2, 0], [3, 0], [0, 5], [1, 7], [2, 4], [3, 6], [9, 9]],
-        [0] * 4 + [1] * 4 + [2],
-    )
+    X = [[0, 0], [1, 0], [2, 0], [3, 0], [0, 5], [1, 7], [2, 4], [3, 6], [9, 9]]
+    y = [0] * 4 + [1] * 4 + [2]
     model = GaussianBayes(kind).fit(X, y)
     assert model.predict(X).tolist() == y
     assert_allclose(model.predict_proba([[1e9, -1e9], [0, 0]]).sum(axis=1), 1)

@@ -295,7 +295,7 @@ def test_frozen_estimators_use_the_given_rows():
     rule = DecisionRule(FrozenEstimator(model), **ALARM).fit(X, y)
     np.testing.assert_array_equal(rule.predict_proba(X), model.predict_proba(X))
     assert rule.predict(X[y == 0]).sum() == ((y == 0).sum() + 1) // 10 - 1
-    with pytest.raises(ValueError, match="not a class"):
+    with pytest.raises(ValueError, match="label 2, which is not in classes"):
         rule.fit(X, y + 1)
 
 

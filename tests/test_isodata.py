@@ -97,10 +97,8 @@ def test_weights_count_as_repeats(rng):
         "merge_distance": 1.5,
         "init": X[:3],
     }
-    weighted, repeated = (
-        isodata(X, sample_weight=counts, **options),
-        isodata(X.repeat(counts, axis=0), **options),
-    )
+    weighted = isodata(X, sample_weight=counts, **options)
+    repeated = isodata(X.repeat(counts, axis=0), **options)
     assert_allclose(weighted.centers, repeated.centers)
 
 

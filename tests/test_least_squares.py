@@ -30,11 +30,9 @@ def solve(X, Y, weights, ridge, intercept):
 )
 def test_every_shape_equals_the_pseudo_inverse(n_rows, width, ridge, intercept, is_dependent):
     rng = np.random.default_rng(n_rows)
-    X, Y, y = (
-        rng.normal(size=(n_rows, width)) + 2,
-        rng.normal(size=(n_rows, 2)),
-        np.arange(n_rows) % 3,
-    )
+    X = rng.normal(size=(n_rows, width)) + 2
+    Y = rng.normal(size=(n_rows, 2))
+    y = np.arange(n_rows) % 3
     X = np.column_stack([X, 3 * X[:, 0], np.full(n_rows, 0.1)]) if is_dependent else X
     weights, options = rng.random(n_rows) + 0.1, {"ridge": ridge, "fit_intercept": intercept}
     with pytest.MonkeyPatch.context() as patch:

@@ -143,10 +143,8 @@ def test_levenberg_marquardt_step_by_step(rng, kind):
 def test_one_seed_trains_as_in_scikit_learn(rng, options, n_classes):
     X, y = classes(rng, 450, 17, n_classes or 2)
     X, y = X / X.std(axis=0), np.array(["no", "yes", "z"])[y] if n_classes else np.tanh(X[:, :2])
-    name, options = (
-        "MLPClassifier" if n_classes else "MLPRegressor",
-        options | {"max_iter": 8, "random_state": 0},
-    )
+    name = "MLPClassifier" if n_classes else "MLPRegressor"
+    options = options | {"max_iter": 8, "random_state": 0}
     ours = getattr(fastpr.neural, name)((33, 16), **options).fit(X, y)
     peer = getattr(neural_network, name)(hidden_layer_sizes=(33, 16), **options)
     peer.fit(X, np.unique(y, return_inverse=True)[1] if n_classes else y)

@@ -31,10 +31,8 @@ def test_moments_of_every_shape(rng, kind, n_rows, width):
 
 def test_an_offset_costs_no_digit_and_a_constant_has_no_scatter(rng):
     X, y = rng.integers(9, size=(50_000, 3)) * [1.0, 1, 0] + [0, 0, 0.1], np.arange(50_000) % 2
-    near, far = (
-        class_moments(X, "full", y, 2),
-        class_moments(X + np.array([1e15, 0, 0]), "full", y, 2),
-    )
+    near = class_moments(X, "full", y, 2)
+    far = class_moments(X + np.array([1e15, 0, 0]), "full", y, 2)
     assert_allclose(far.scatters, near.scatters, rtol=1e-12)
     assert_allclose(far.centred(far.shares)[1], near.centred(near.shares)[1], rtol=1e-9)
     assert not far.scatters[:, 2].any()

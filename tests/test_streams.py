@@ -67,10 +67,8 @@ def test_a_uint8_memmap_with_little_room_for_state(rng, on_disk, monkeypatch, st
 @pytest.mark.parametrize("bands_first", [False, True])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_an_image_gives_a_map(rng, on_disk, bands_first, streamed):
-    image, weights = (
-        pixels(rng, 60 * 50, 4).reshape(60, 50, 4).astype(np.float32),
-        rng.random((60, 50)),
-    )
+    image = pixels(rng, 60 * 50, 4).reshape(60, 50, 4).astype(np.float32)
+    weights = rng.random((60, 50))
     image[:20, :30], image[40, 7, 1] = -9999, np.nan
     absent, store = ~(image > 0).all(axis=2), on_disk if streamed else np.array
     given = (
@@ -132,11 +130,9 @@ def test_a_memmap_takes_about_16_bytes_a_row(rng, on_disk, monkeypatch, dtype):
 
 @pytest.mark.parametrize("is_full", [False, True])
 def test_class_moments_merge_across_blocks(rng, on_disk, is_full):
-    X, y, weights = (
-        rng.normal(size=(3000, 3)) + 1e6,
-        np.sort(rng.integers(3, size=3000)),
-        rng.random(3000),
-    )
+    X = rng.normal(size=(3000, 3)) + 1e6
+    y = np.sort(rng.integers(3, size=3000))
+    weights = rng.random(3000)
     found = class_moments(on_disk(X), "full" if is_full else "diagonal", y, 4, weights)
     assert_allclose(found.weights / found.weight_scale, np.bincount(y, weights, 4))
     for label in range(3):

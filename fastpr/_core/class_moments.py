@@ -74,10 +74,12 @@ class ClassMoments(NamedTuple):
     def shares(self) -> Array:
         return self.weights / self.weights.sum()
 
+    @property
+    def overall_mean(self) -> Array:
+        return self.means[0] if len(self.weights) == 1 else self.centred(self.shares)[0]
+
     def centred(self, priors: Array) -> tuple[Array, Array]:
         """The overall mean, and the class means less it."""
-        if len(priors) == 1:
-            return self.means[0], np.zeros(self.origins.shape)
         first = priors.argmax()
         gaps = (self.origins - self.origins[first]) + (self.offsets - self.offsets[first])
         middle = (priors[:, None] * gaps).sum(axis=0)
@@ -86,7 +88,7 @@ class ClassMoments(NamedTuple):
     def is_sound(self) -> bool:
         """Whether no value was NaN, and no sum came near the ends of the float range."""
         is_small = self.scatters.max() < 1e260 and np.abs(self.origins).max() < 1e120
-        return bool(is_small and 1e-20 < self.weights.sum() < 1e40)
+        return bool(is_small and 1e-20 < sum(self.weights.tolist()) < 1e40)
 
     def of_classes(self, kept: Array) -> "ClassMoments":
         if kept.all():

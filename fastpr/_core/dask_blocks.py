@@ -115,10 +115,8 @@ class DaskBlocks(Source):
             graph[key] = (functools.partial(call, start), *parts)
         join, level = _Call(_merge_lists, merge), 0
         while len(keys) > _FAN_IN:
-            level, groups = (
-                level + 1,
-                [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)],
-            )
+            level = level + 1
+            groups = [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)]
             keys = [(name, level, at) for at in range(len(groups))]
             graph |= {key: (join, *group) for key, group in zip(keys, groups, strict=True)}
         get = dask.base.get_scheduler(collections=[self._arrays[0]])

@@ -285,11 +285,10 @@ def _evaluate(
 
 def linear(centre: Array, weights: Array, constants: Any = 0.0, dtype: Any = FLOAT64) -> Linear:
     """A model that computes in `dtype`. What rounding takes from the centre is put back."""
-    near = centre.astype(dtype)
+    near = centre.astype(dtype, copy=False)
     if centre.dtype != dtype:
         constants = constants + np.einsum("ij,j->i", weights, near - centre)
-    parts = near, weights, np.zeros(len(weights)) + constants
-    return Linear(*(part.astype(dtype, copy=False) for part in parts))
+    return Linear(near, weights.astype(dtype, copy=False), np.full(len(weights), constants, dtype))
 
 
 def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) -> Any:
@@ -307,12 +306,13 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
     row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
     task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
-    stored = rows.dtype if rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS else stored
+    if rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS and isinstance(model, Linear):
+        stored = rows.dtype  # converting them first would take longer than the products
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
     size = max(
         1, len(rows) if is_ready else max(2 * task_rows, _CONVERTED_ITEMS // width) * worker_count()
     )
-    model = type(model)(*(frozen(np.ascontiguousarray(part)) for part in model))
+    model = type(model)(*map(frozen, map(np.ascontiguousarray, model)))
     for top in range(0, len(rows), size):
         part = as_floats(rows[top : top + size], stored, "X")
         outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)

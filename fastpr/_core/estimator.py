@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.labels import as_labels, class_codes, looked_up, require_countable
+from fastpr._core.labels import as_labels, codes_in, looked_up, require_countable
 
 
 class Estimator(BaseEstimator):
@@ -93,12 +93,7 @@ class Classifier(ClassifierMixin, Estimator):
             known = given
         if known is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
-        names, codes = class_codes(self._class_targets(y), rows)
-        places = {name: place for place, name in enumerate(known.tolist())}
-        if unknown := [name for name in names.tolist() if name not in places]:
-            raise ValueError(f"y has the label {unknown[0]!r}, which is not in classes={known}")
-        order = np.array([places[name] for name in names.tolist()], np.int32)
-        return known, looked_up(order, codes)
+        return known, codes_in(known, self._class_targets(y), rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted right."""

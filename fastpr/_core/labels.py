@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import FLOAT64, Array, as_floats, as_table
 from fastpr._core.data import is_dask
 from fastpr._core.distinct import Distinct, few_distinct
 
@@ -141,6 +141,28 @@ def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
     found = dask.array.unique(y).compute()
     names = as_labels(found, len(found)).names
     return names, y.map_blocks(names.searchsorted, dtype=np.intp)
+
+
+def codes_in(classes: Array, y: Any, rows: Any) -> Any:
+    """The place in `classes`, which need not be sorted, of each row's label."""
+    names, codes = class_codes(y, rows)
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    if unknown := [name for name in names.tolist() if name not in places]:
+        raise ValueError(f"y has the label {unknown[0]!r}, which is not in classes={classes}")
+    return looked_up(np.array([places[name] for name in names.tolist()], np.int32), codes)
+
+
+def is_label_matrix(y: Any) -> bool:
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def label_matrix(y: Any, n_rows: int) -> Array:
+    """Several labels a row, as int32 columns of 0 and 1."""
+    table = as_floats(as_table(y.toarray() if hasattr(y, "toarray") else y, "y"), FLOAT64, "y")
+    if len(table) != n_rows or not ((table == 0) | (table == 1)).all():
+        raise ValueError(f"y with several columns must have {n_rows} rows of only 0 and 1")
+    return table.astype(np.int32)
 
 
 def require_countable(y: Array) -> None:

@@ -13,6 +13,7 @@ from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros
+from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
     F64,
     I32,
@@ -60,8 +61,12 @@ def part_count(most: float) -> int:
 
 
 def band_count(width: int, cost: float, parts: int) -> int:
-    """Bands share out a triangle's rows. Each packs all the data, so only wide ones repay it."""
-    wanted = max(-(-min(4, width // 64) // parts), int(cost / parts / _TASK_COST))
+    """Bands share out a triangle's rows, and change no bit of it.
+
+    Each packs all the data, so they serve only wide triangles, and threads that would be idle.
+    """
+    threads = min(worker_count(), width // 64, 8) if width >= 128 else 1
+    wanted = max(-(-threads // parts), int(cost / parts / _TASK_COST))
     return max(1, min(wanted + wanted % 2 * (wanted > 1), width // _HEIGHT))
 
 
@@ -91,7 +96,7 @@ def pack_words(panels: Memory, panel: Value, count: Value, mean: Value, words: M
 def _add_rows(totals: Sequence[Value], top: Value, left: Value, out: Memory) -> None:
     for row, total in enumerate(totals):
         at = (top + row) * out.shape[1] + left
-        out.store(at, out.load(at, PANEL_64) + total)
+        out.store(at, out.load(at, total.lanes) + total)
 
 
 def _start(column: Value, panel_items: int) -> Value:
@@ -101,14 +106,22 @@ def _start(column: Value, panel_items: int) -> Value:
 @traced()
 def _add_tile(panels: Memory, count: Value, top: Value, left: Value, out: Memory) -> None:
     own, other = _start(top, PANEL_ITEMS), _start(left, PANEL_ITEMS)
-    totals = tile(
-        Product(),
-        count,
-        lambda row: panels.load(other + row * PANEL_64, PANEL_64),
-        lambda row, _: (panels[own + row * PANEL_64 + column] for column in range(_HEIGHT)),
-        [full(0, F64, PANEL_64)] * _HEIGHT,
-    )
-    _add_rows(totals, top, left, out)
+
+    def add(lanes: int) -> None:
+        totals = tile(
+            Product(),
+            count,
+            lambda row: panels.load(other + row * PANEL_64, lanes),
+            lambda row, _: (panels[own + row * PANEL_64 + column] for column in range(_HEIGHT)),
+            [full(0, F64, lanes)] * _HEIGHT,
+        )
+        _add_rows(totals, top, left, out)
+
+    is_half = top + _HEIGHT <= left + LANES_64  # the other half is above the diagonal
+    with when(is_half):
+        add(LANES_64)
+    with when(~is_half):
+        add(PANEL_64)
 
 
 @traced()

@@ -249,10 +249,8 @@ def _store_panel(panel: Memory, out: Memory, first: Value, by_row: Value) -> Non
 def encoding_work(job: Job, points: Points) -> tuple[Array, Array, Array]:
     """Two arrays for `code_points` to work in, and one for its panel of codes."""
     width = points.values.shape[1]
-    size, panel = (
-        panel_size(width, PANEL_32),
-        scratch(job, panel_size(width // 2 + 3, PANEL_32), np.int32),
-    )
+    size = panel_size(width, PANEL_32)
+    panel = scratch(job, panel_size(width // 2 + 3, PANEL_32), np.int32)
     return scratch(job, size, np.float64), scratch(job, size, np.float32), panel
 
 

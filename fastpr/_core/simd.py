@@ -80,7 +80,9 @@ class Value:
     __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
     # Unsigned, because only sizes and positions are divided.
     __floordiv__, __mod__ = _arithmetic("udiv", ""), _arithmetic("urem", "")
-    __and__, __or__ = _arithmetic("and_", ""), _arithmetic("or_", "")
+    __and__ = _arithmetic("and_", "")
+    __or__ = _arithmetic("or_", "")
+    __xor__ = _arithmetic("xor", "")
     __lshift__, __rshift__ = _arithmetic("shl", ""), _arithmetic("ashr", "")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
@@ -324,10 +326,8 @@ class Memory:
 
     def load(self, at: Operand, lanes: int, mask: Value | None = None) -> Value:
         """Consecutive items. Lanes outside `mask` are not read, and hold zero."""
-        address, zero = (
-            self._address(at, lanes, mask),
-            ir.Constant(_shaped(self._stored, lanes), None),
-        )
+        address = self._address(at, lanes, mask)
+        zero = ir.Constant(_shaped(self._stored, lanes), None)
         if mask is None:
             return self._widened(_builder.load(address, align=1), lanes)
         name = f"llvm.masked.load.{_suffix(self._stored, lanes)}.p0"

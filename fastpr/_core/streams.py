@@ -19,10 +19,8 @@ _DIRECT_ITEMS, _CONVERTED_ITEMS, _MOST_ROWS = 1 << 26, 1 << 23, 1 << 20
 def split(piece: Piece) -> list[Piece]:
     """Pieces of whole lines along the first axis, each small enough to convert."""
     shape = piece.values.shape
-    line, items = (
-        math.prod(shape[1:-1]),
-        _DIRECT_ITEMS if is_read_directly(piece.values) else _CONVERTED_ITEMS,
-    )
+    line = math.prod(shape[1:-1])
+    items = _DIRECT_ITEMS if is_read_directly(piece.values) else _CONVERTED_ITEMS
     size = max(1, min(_MOST_ROWS, items // shape[-1]) // max(1, line))
     return [
         Piece(

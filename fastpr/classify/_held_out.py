@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastpr._core.checks import Array, as_floats, as_table, storage_type
-from fastpr._core.labels import as_labels
+from fastpr._core.labels import codes_in
 from fastpr.classify._thresholds import require_posteriors
 
 _MOST_KEPT = 10  # folds. With more, each has nearly all the rows, and scores like the whole fit.
@@ -32,7 +32,7 @@ def median_posteriors(models: list[Any], classes: Array, X: Any) -> Array:
         table = posteriors(model, X)
         if not np.array_equal(model.classes_, classes):
             table, own = np.zeros((len(table), len(classes))), table
-            table[:, codes_in(classes, model.classes_, len(model.classes_))] = own
+            table[:, codes_in(classes, model.classes_, model.classes_)] = own
         tables.append(table)
     if len(tables) == 1:
         return tables[0]
@@ -45,16 +45,6 @@ def median_posteriors(models: list[Any], classes: Array, X: Any) -> Array:
     if not (totals := np.einsum("nc->n", middle)).all():  # the models are sure, and all disagree
         middle[totals == 0] = sum(table[totals == 0] for table in tables)
     return middle / np.einsum("nc->n", middle)[:, None]
-
-
-def codes_in(classes: Array, y: Any, n_rows: int) -> Array:
-    """Each label's place in `classes`, which need not be sorted."""
-    labels = as_labels(y, n_rows)
-    places = {name: place for place, name in enumerate(classes.tolist())}
-    try:
-        return np.array([places[name] for name in labels.names.tolist()], np.intp)[labels.codes]
-    except KeyError as error:
-        raise ValueError(f"y has the label {error}, which is not a class of the fit") from None
 
 
 def _fold(
@@ -75,7 +65,7 @@ def cross_validated(
     `cross_val_predict` would renumber the labels, which breaks a `class_weight` that names them.
     """
     X, y, groups = indexable(X, y, groups)
-    codes = codes_in(classes, y, len(y))
+    codes = codes_in(classes, y, np.asarray(y))
     splits = list(check_cv(cv, codes, classifier=True).split(X, codes, groups))
     if not splits or any(np.isin(test, train).any() for train, test in splits):
         raise ValueError("cv must give at least one split, and none may test on its training rows")

@@ -99,10 +99,8 @@ class PrototypeClassifier(HasCoefficients, Classifier):
 
     def predict(self, X: ArrayLike) -> Any:
         """Each row's class. Dask input gives a lazy result."""
-        found, names = (
-            nearest_centers(self._new_rows(X), self._prototypes(), Reading()),
-            self.prototype_classes_,
-        )
+        found = nearest_centers(self._new_rows(X), self._prototypes(), Reading())
+        names = self.prototype_classes_
         return looked_up(names, found)
 
     @in_range("X")

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastpr._core.checks import Array, as_choice, as_loss, as_number, as_weights
 from fastpr._core.estimator import Estimator
-from fastpr._core.labels import as_labels
+from fastpr._core.labels import as_labels, codes_in
 from fastpr.classify import _thresholds as thresholds
-from fastpr.classify._held_out import codes_in, cross_validated, median_posteriors, posteriors
+from fastpr.classify._held_out import cross_validated, median_posteriors, posteriors
 from fastpr.classify._outcomes import outcomes_of
 
 _REJECTIONS = ("reject", "error_rate", "reject_rate")
@@ -232,7 +232,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         codes: Any = None
         if is_prefit:
             proba = np.array(posteriors(model, X))
-            codes = codes_in(self.classes_, y, len(proba))
+            codes = codes_in(self.classes_, y, proba)
         elif has_folds:
             folds = self.cv, groups, self.n_jobs
             proba, codes, models = cross_validated(model, X, np.ravel(y), self.classes_, *folds)

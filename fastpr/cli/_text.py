@@ -116,10 +116,8 @@ def read_text(args: argparse.Namespace) -> Table:
     if empty := _empty_rows(text, layout.separator, lines):
         if args.keep_empty:
             lines = np.append(lines, empty)
-            cells, lines = (
-                pl.concat([cells, cells.clear(len(empty))])[lines.argsort()],
-                np.sort(lines),
-            )
+            cells = pl.concat([cells, cells.clear(len(empty))])[lines.argsort()]
+            lines = np.sort(lines)
         else:
             notes.append(
                 f"{counted(len(empty), 'row')} of empty cells, from line {empty[0]}, taken as "

@@ -92,13 +92,11 @@ class _Task:
     def __init__(
         self, layout: Layout, bounds: Bounds, work: _Work, start: Value, stop: Value
     ) -> None:
-        self.layout, self.bounds, self.work, self.start, self.stop = (
-            layout,
-            bounds,
-            work,
-            start,
-            stop,
-        )
+        self.layout = layout
+        self.bounds = bounds
+        self.work = work
+        self.start = start
+        self.stop = stop
         self.n_groups = layout.group_drifts.size
 
     def _lower_at(self, row: Value, group: Operand) -> Value:

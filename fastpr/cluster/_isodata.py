@@ -78,10 +78,8 @@ def _pilot(data: Data, space: Space, centers: Array) -> tuple[float, float]:
     """A typical cluster's largest standard deviation after a short K-means, and the mean size."""
     with Assignment(data.source, space) as assignment:
         totals = lloyd(assignment, centers, _PILOT_PASSES, 0.0).totals
-        widest, sizes = (
-            spreads(assignment, totals)[0].max(axis=1),
-            weights_of(totals, data.n_features),
-        )
+        widest = spreads(assignment, totals)[0].max(axis=1)
+        sizes = weights_of(totals, data.n_features)
     spread = widest[widest > 0]  # lone rows and repeats say nothing of the scale
     return float(np.median(spread)) if len(spread) else 0.0, float(sizes.mean()) / data.weight_scale
 
@@ -147,10 +145,8 @@ def isodata(
     >>> sorted(result.centers.ravel().tolist()), result.events["kind"].tolist()
     ([0.5, 10.5, 20.5], ['split', 'split', 'split', 'merge'])
     """
-    n_clusters, (fewest, most) = (
-        as_count(n_clusters, "n_clusters"),
-        _limits(min_clusters, max_clusters),
-    )
+    n_clusters = as_count(n_clusters, "n_clusters")
+    fewest, most = _limits(min_clusters, max_clusters)
     given = {"min_size": min_size, "split_std": split_std, "merge_distance": merge_distance}
     thresholds = {
         name: as_number(value, name, math.inf) for name, value in given.items() if value is not None
@@ -160,10 +156,8 @@ def isodata(
     if not as_number(split_fraction, "split_fraction", 1):
         raise ValueError("split_fraction must be above 0")
     check_init(init)
-    random, n_first = (
-        random_source(random_state, not callable(init)),
-        int(min(max(n_clusters, fewest), most)),
-    )
+    random = random_source(random_state, not callable(init))
+    n_first = int(min(max(n_clusters, fewest), most))
     data = Data(as_rows(X, images=True), sample_weight, Reading(as_nodata(nodata)))
     data.require_rows(n_first if isinstance(init, str) else fewest)
     with progress_bar("ISODATA, seeding", verbose) as progress:

@@ -50,20 +50,7 @@ class ISODATA(CenterModel):
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.min_size = min_size
-        self.split_std = split_std
-        self.merge_distance = merge_distance
-        self.max_merges = max_merges
-        self.min_clusters = min_clusters
-        self.max_clusters = max_clusters
-        self.init = init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.split_fraction = split_fraction
-        self.nodata = nodata
-        self.random_state = random_state
-        self.verbose = verbose
+        self._keep_params(locals())
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of `X`. `y` is there for pipelines."""

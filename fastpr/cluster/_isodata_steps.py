@@ -83,10 +83,8 @@ class Isodata:
     def _split(self, totals: Totals) -> bool:
         rules, sizes = self._rules, self._sizes(totals)
         deviations, distances = spreads(self._assignment, totals)
-        widest, is_sparse = (
-            deviations.max(axis=1),
-            distances > np.average(distances, weights=sizes) * (1 + 1e-14),
-        )
+        widest = deviations.max(axis=1)
+        is_sparse = distances > np.average(distances, weights=sizes) * (1 + 1e-14)
         one_row = min(1, sizes.sum() / totals.counts.sum())  # less if weights are normalised
         is_wanted = (2 * len(sizes) <= rules.n_clusters) | (
             is_sparse & (sizes > 2 * (rules.min_size + one_row))
@@ -96,10 +94,8 @@ class Isodata:
         chosen = np.sort(chosen[np.argsort(-widest[chosen], kind="stable")[:room]])
         if not len(chosen):
             return False
-        centers, steps = (
-            self._assignment.centers.copy(),
-            np.zeros((len(chosen), deviations.shape[1])),
-        )
+        centers = self._assignment.centers.copy()
+        steps = np.zeros((len(chosen), deviations.shape[1]))
         steps[np.arange(len(chosen)), deviations[chosen].argmax(axis=1)] = (
             rules.split_fraction * widest[chosen]
         )

@@ -75,10 +75,8 @@ def score_k(
         raise ValueError(f"k must be some numbers of clusters, such as range(2, 11), got {k!r}")
     given = as_rows(X, images=True)
     given = given.compute() if is_dask(given) else given
-    absent, rows = (
-        left_out(given, as_nodata(nodata)),
-        np.asarray(given).reshape(-1, given.shape[-1]),
-    )
+    absent = left_out(given, as_nodata(nodata))
+    rows = np.asarray(given).reshape(-1, given.shape[-1])
     rows = rows if absent is None else rows[~absent]
     if counts[-1] >= len(rows):
         raise ValueError(f"each k must be below the {len(rows)} rows, got {counts[-1]}")

@@ -119,20 +119,16 @@ def fit_kmeans(
 ) -> KMeansResult:
     """What `kmeans` and `KMeans.fit` share. `warning` is the category for missing clusters."""
     n_clusters, max_iter = as_count(n_clusters, "n_clusters"), as_count(max_iter, "max_iter")
-    tol, n_init = (
-        as_number(tol, "tol", sys.float_info.max),
-        _count_starts(n_init, init, stacklevel=4),
-    )
+    tol = as_number(tol, "tol", sys.float_info.max)
+    n_init = _count_starts(n_init, init, stacklevel=4)
     if not isinstance(refine, bool | np.bool_):
         raise ValueError(f"refine must be True or False, got {refine!r}")
     random = random_source(random_state, not callable(init))
     data = Data(rows, sample_weight, Reading(as_nodata(nodata), is_spherical(metric)))
     data.require_rows(n_clusters)
     tolerance = tol and tol * float(column_scatter([data.source]).mean()) / data.n_rows
-    options, space = (
-        Options(n_clusters, init, max_iter, tolerance, bool(refine), random, verbose),
-        space_for(data),
-    )
+    options = Options(n_clusters, init, max_iter, tolerance, bool(refine), random, verbose)
+    space = space_for(data)
     attempts = (attempt(data, space, options, f"k-means {i + 1}/{n_init}") for i in range(n_init))
     inertia, centers, labels, run = min(attempts, key=operator.attrgetter("inertia"))
     if (occupied := np.count_nonzero(run.totals.counts)) < n_clusters:

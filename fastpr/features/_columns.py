@@ -60,14 +60,10 @@ def plan_columns(
             "constant nor excluded"
         )
     if (separates & ~never).any():
-        size, spare = (
-            size or int(always.sum()) + (not (always & separates).any()),
-            separates & ~never & ~always,
-        )
-        always, varies = (
-            always | spare & (spare.cumsum() <= size - always.sum()),
-            varies & ~separates,
-        )
+        size = size or int(always.sum()) + (not (always & separates).any())
+        spare = separates & ~never & ~always
+        always = always | spare & (spare.cumsum() <= size - always.sum())
+        varies = varies & ~separates
     aside, forced = always & ~varies, np.flatnonzero(always & varies)
     if size and size == aside.sum():
         if not (aside & separates).any():

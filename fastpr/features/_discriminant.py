@@ -233,11 +233,9 @@ class DiscriminantProjection(Projection):
         shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
         space = self._space(X, self._class_targets(y), sample_weight, shrinkage)
         weights, values, score, amounts = self._directions(space, shrinkage)
-        classes, (columns, units, *_), moments = (
-            space.classes,
-            space.standard,
-            space.classes.moments,
-        )
+        classes = space.classes
+        columns, units, *_ = space.standard
+        moments = space.classes.moments
         with in_range("X"):
             weights = with_positive_peaks(weights) * (moments.scale / units)
         self._note_columns(X, width := len(classes.titles))

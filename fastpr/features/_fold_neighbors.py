@@ -117,11 +117,9 @@ class FoldNeighbors:
         model, count, k = self._model, len(others), self._model.n_neighbors
         if k >= len(self._train):
             return np.full(count, -1)
-        is_dropped, hits, is_unsure = (
-            np.isin(others, members),
-            np.zeros(count, int),
-            np.zeros(count, bool),
-        )
+        is_dropped = np.isin(others, members)
+        hits = np.zeros(count, int)
+        is_unsure = np.zeros(count, bool)
         is_rounded = ~(self._is_whole[others] & self._is_whole[members].all()) & bool(len(members))
         by_column = np.zeros((len(members), -(-len(self._train) // LANES_64) * LANES_64))
         by_column[:, : len(self._train)] = self._train[:, members].T

@@ -31,10 +31,8 @@ def _form(
     count, width, _ = matrices.shape
     side, log_weights = -(-width // LANES_64) * LANES_64, np.zeros(count) + log_weights
     padded = aligned_empty((count, width, side), np.float64)
-    start, all_offsets = (
-        aligned_zeros((count, 1 + vectors.shape[1], side)),
-        aligned_zeros((count, side)),
-    )
+    start = aligned_zeros((count, 1 + vectors.shape[1], side))
+    all_offsets = aligned_zeros((count, side))
     form = Form(padded, start, all_offsets, log_weights, np.array(mix, float), pairs, sign)
     scales, units = unit_diagonals(matrices, out=padded[..., :width])
     padded[..., width:], start[:, 0, width:] = 0, 1
@@ -120,12 +118,10 @@ class Walker:
 
     def walk(self, subsets: Array, toggles: bool) -> Array:
         """Each subset's score and, on request, that with each column toggled."""
-        out, depth = (
-            np.empty((len(subsets), 1 + toggles * self.width)),
-            np.count_nonzero(subsets[0]),
-        )
+        out = np.empty((len(subsets), 1 + toggles * self.width))
+        depth = np.count_nonzero(subsets[0])
         cost = self.step_cost(depth / 2) * (1 + depth)
-        for start, stop in paced(len(out), 1e8 / cost):
+        for start, stop in paced(len(out), 1e8 / cost) if len(out) > 1 else [(0, 1)]:
             tasks = min(len(self.paths.depth), stop - start)
             args = self.form, self.paths, subsets[start:stop], tasks, out[start:stop]
             score_subsets(tasks, cost * (stop - start), *args)

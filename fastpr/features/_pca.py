@@ -1,13 +1,14 @@
 """`PCA`: the Karhunen-Loeve transform."""
 
 import math
-import numbers
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import (
+    INTEGER,
+    REAL,
     Array,
     as_choice,
     as_count,
@@ -88,11 +89,11 @@ class PCA(Projection):
 
     def _share(self) -> float | None:
         wanted = self.n_components
-        if isinstance(wanted, numbers.Real) and 0 < float(wanted) < 1:
-            return float(wanted)
-        if wanted is not None and not isinstance(wanted, numbers.Integral):
+        if wanted is None or isinstance(wanted, INTEGER):
+            return None
+        if not (isinstance(wanted, REAL) and 0 < float(wanted) < 1):
             raise ValueError(f"n_components must be a count or a share below 1, got {wanted!r}")
-        return None
+        return float(wanted)
 
     def _moments(self, rows: Any, y: Any, sample_weight: Any) -> ClassMoments:
         """Only the diagonals, if the rows' Gram matrix is the smaller."""
@@ -149,10 +150,8 @@ class PCA(Projection):
         n_rows = len(rows.copy().compute_chunk_sizes() if is_dask(rows) else rows)
         weight, scale = float(moments.weights.sum()), moments.scale
         most = int(min(rows.shape[1], max(n_rows, weight / moments.weight_scale)))
-        count, divisor = (
-            self._count(most),
-            weight - moments.weight_scale * (self.form == "covariance"),
-        )
+        count = self._count(most)
+        divisor = weight - moments.weight_scale * (self.form == "covariance")
         if divisor <= 1e-6 * weight:
             raise ValueError(
                 "a covariance needs more than 1 sample. Weights count as rows: scale them up"
@@ -162,13 +161,12 @@ class PCA(Projection):
         if share:
             count = min(most, int(ratios.cumsum().searchsorted(share * (1 - 1e-12))) + 1)
         squares, dtype = squares[:count], result_type(rows)
-        rest = max(0.0, total - squares.sum()) / (most - count) if count < most else 0.0
-        largest = unscaled_squares(max(squares.max(), rest) / divisor, scale)
+        kept = squares.tolist()
+        rest = max(0.0, total - math.fsum(kept)) / (most - count) if count < most else 0.0
+        largest = unscaled_squares(max(*kept, rest) / divisor, scale)
         self._note_columns(X, rows.shape[1])
         # Kept whole, because float32 would round a far mean by more than the rows' spread.
-        self._centre = moments.centred(moments.shares)[0] * (
-            (self.form != "autocorrelation") / scale
-        )
+        self._centre = moments.overall_mean * ((self.form != "autocorrelation") / scale)
         self._deviations = np.sqrt(squares / divisor) / scale
         self.mean_, self.n_components_, self.n_samples_ = self._centre.astype(dtype), count, n_rows
         self.components_ = with_positive_peaks(axes[:count]).astype(dtype, copy=False)

@@ -202,10 +202,8 @@ def select(
     names = column_names(X)
 
     def wishes(width: int) -> tuple[Array, Array, int]:
-        always, never = (
-            as_flags(include, "include", names, width),
-            as_flags(exclude, "exclude", names, width),
-        )
+        always = as_flags(include, "include", names, width)
+        never = as_flags(exclude, "exclude", names, width)
         return always, never, _wanted(n_features, width)
 
     def shortlist(ratios: Array) -> Array:

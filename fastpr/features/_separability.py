@@ -179,10 +179,8 @@ def error_bounds(X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[float, flo
     """
     classes = Classes(X, y, "bhattacharyya", **options)
     first, second = (classes.priors[side] for side in np.triu_indices(len(classes.priors), 1))
-    overlaps, both = (
-        np.sqrt(first * second) * np.exp(-_chernoff_distances(classes, 0.5)),
-        first + second,
-    )
+    overlaps = np.sqrt(first * second) * np.exp(-_chernoff_distances(classes, 0.5))
+    both = first + second
     lower = (2 * overlaps**2 / (both + np.sqrt((both**2 - 4 * overlaps**2).clip(0)))).max()
     upper = min(overlaps.sum(), 1 - classes.priors.max())
     if len(overlaps) == 1 and len(classes.standard.columns):

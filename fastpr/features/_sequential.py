@@ -67,7 +67,7 @@ def plus_minus(run: Run, plus: int = 2, minus: int = 1) -> None:
     grows, subset = plus > minus, _start(run, plus > minus)
     (ahead, back), sign = sorted((plus, minus), reverse=True), 1 if grows else -1
     end = run.width if grows else _least(run)
-    while not _has_arrived(run, size := int(subset.sum()), grows):
+    while not _has_arrived(run, size := int(np.count_nonzero(subset)), grows):
         gain = min(ahead - back, sign * ((run.size or end) - size))  # the last cycle is shorter
         out = min(gain + back, sign * (end - size))
         for adds in [grows] * out + [not grows] * (out - gain):

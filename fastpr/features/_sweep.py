@@ -113,10 +113,8 @@ def _look_ahead(form: Form, path: Path, depth: Value, start: Value, stop: Value)
             for vector in loop(1, height):
                 part = path.rows.load(top + vector * side, LANES_64)
                 squares.value = muladd(part, part, squares.value)
-            pivot, offset = (
-                path.rows.load(top, LANES_64),
-                form.offsets.load(matrix * side + at, LANES_64),
-            )
+            pivot = path.rows.load(top, LANES_64)
+            offset = form.offsets.load(matrix * side + at, LANES_64)
             size = where(pivot < -0.5, 1, pivot)
             least.value = minimum(size, least.value)
             most.value = maximum(maximum(size, squares.value), most.value)
@@ -132,10 +130,8 @@ def _look_ahead(form: Form, path: Path, depth: Value, start: Value, stop: Value)
         with when(is_flat.any()):
             gain = where(most.value <= _NEARLY_FLAT, full(0, F64), math.nan)
             for matrix in loop(0, count):
-                place, total = (
-                    (level * count + matrix) * side + at,
-                    path.totals[depth * count + matrix],
-                )
+                place = (level * count + matrix) * side + at
+                total = path.totals[depth * count + matrix]
                 path.after.store(
                     place, where(is_flat, gain + total, path.after.load(place, LANES_64))
                 )
@@ -171,10 +167,8 @@ def _add_column(form: Form, path: Path, depth: Value, column: Value) -> None:
         for vector in loop(top + side, top + height * side, side):
             factor = -path.rows[vector + column] * gain
             for at in loop(0, side, LANES_64):
-                old, step = (
-                    path.rows.load(vector + at, LANES_64),
-                    path.columns.load(new + at, LANES_64),
-                )
+                old = path.rows.load(vector + at, LANES_64)
+                step = path.columns.load(new + at, LANES_64)
                 path.rows.store(vector + deeper + at, muladd(step, factor, old))
 
 

@@ -163,10 +163,8 @@ def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike) -> float:
     partition = _Partition(X, labels)
     require_partition(partition.labels)
     n, k = partition.points.n_rows, len(partition.counts)
-    between, within = (
-        float(np.square(partition.spread_means()).sum()),
-        float(partition.squared_errors().sum()),
-    )
+    between = float(np.square(partition.spread_means()).sum())
+    within = float(partition.squared_errors().sum())
     if not within:
         return math.inf if between else 0.0
     return between / within * (n - k) / (k - 1)

@@ -40,10 +40,8 @@ def _samples(problem: Problem, labels: Labels, verbose: bool) -> Array:
     order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
     groups = Groups(np.concatenate([[0], np.cumsum(counts)]), np.repeat(1 / counts, counts))
     by_cluster = problem.between(rows.take(order, axis=0), rows)
-    out, size = (
-        np.empty(len(rows)),
-        min(columns_at_once(by_cluster, len(counts)), max(1024, _CALL_PAIRS // len(rows))),
-    )
+    out = np.empty(len(rows))
+    size = min(columns_at_once(by_cluster, len(counts)), max(1024, _CALL_PAIRS // len(rows)))
     with progress_bar("silhouette", verbose) as progress:
         for left in range(0, len(rows), size):
             means = group_table(

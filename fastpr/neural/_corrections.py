@@ -13,6 +13,7 @@ from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros, require_memory
+from fastpr._core.noise import random_bits
 from fastpr._core.simd import (
     F64,
     Memory,
@@ -103,15 +104,13 @@ def _prefetch_row(rows: Memory, targets: Memory, row: Value) -> None:
 
 @helper
 def _arrange(order: Array, seed: int, epoch: int) -> None:
-    """Fisher and Yates's shuffle on a counter that SplitMix64 scrambles, so it keeps no state."""
+    """Fisher and Yates's shuffle on a scrambled counter, so it keeps no state."""
     if seed == IN_ORDER:
         for at in range(len(order)):
             order[at] = at
         return
     for at in range(len(order)):
-        bits = np.uint64(seed + epoch * len(order) + at) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        bits = random_bits(seed + epoch * len(order) + at)
         other = min(at, int(np.int64(bits >> np.uint64(11)) * 2.0**-53 * (at + 1)))
         order[at] = order[other]
         order[other] = at

@@ -7,19 +7,8 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array
 from fastpr._core.estimator import Classifier, Regressor, determination
-from fastpr._core.labels import as_labels
+from fastpr._core.labels import as_labels, is_label_matrix, label_matrix
 from fastpr.neural._network import Network, first_layer, is_stochastic
-
-
-def _indicators(y: Any) -> Array | None:
-    """Several labels a row, as columns of 0 and 1."""
-    table = y.toarray() if hasattr(y, "toarray") else y
-    if y is None or len(getattr(table, "shape", None) or np.asarray(table).shape) != 2:
-        return None
-    table = np.asarray(table)
-    if table.shape[1] > 1 and not np.isin(table, (0, 1)).all():
-        raise ValueError("y has several columns, so it must hold only 0 and 1: one for each label")
-    return table if table.shape[1] > 1 else None
 
 
 class MLPClassifier(Classifier, Network):
@@ -94,28 +83,21 @@ class MLPClassifier(Classifier, Network):
     def _targets(
         self, y: Any, rows: Array, goes_on: bool, classes: Any
     ) -> tuple[Array, int, dict[str, Any]]:
-        table = _indicators(y)
-        if goes_on and getattr(self, "_is_multilabel", table is not None) != (table is not None):
+        is_matrix = is_label_matrix(y)
+        if goes_on and getattr(self, "_is_multilabel", is_matrix) != is_matrix:
             raise ValueError(
                 "y must have the form that it had before: labels, or columns of 0 and 1"
             )
-        if table is not None:
-            if len(table) != len(rows):
-                raise ValueError(f"y must have a row for each of the {len(rows)} rows of X")
-            return (
-                table,
-                table.shape[1],
-                {"classes_": np.arange(table.shape[1]), "_is_multilabel": True},
-            )
+        if is_matrix:
+            table = label_matrix(y, len(rows))
+            found = {"classes_": np.arange(table.shape[1]), "_is_multilabel": True}
+            return table, table.shape[1], found
         if classes is not None or (goes_on and hasattr(self, "classes_")):
             names, codes = self._known_codes(y, rows, classes)
         else:
             names, codes, _ = as_labels(self._class_targets(y), len(rows))
-        return (
-            codes[:, None],
-            1 if len(names) <= 2 else len(names),
-            {"classes_": names, "_is_multilabel": False},
-        )
+        n_outputs = 1 if len(names) <= 2 else len(names)
+        return codes[:, None], n_outputs, {"classes_": names, "_is_multilabel": False}
 
     def _usual_output(self, options: Any, is_coded: bool) -> str:
         # Under squared error a logistic output saturates, and training stalls.

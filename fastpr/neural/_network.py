@@ -53,6 +53,14 @@ def _checked_rows(table: Array, dtype: Any) -> Array:
     return rows
 
 
+def _examples(rows: Array, targets: Array, sample_weight: Any, loss: str) -> Examples:
+    weights = NO_FLOATS
+    if sample_weight is not None:
+        weights = frozen(as_weights(sample_weight, len(rows), "sample_weight"))
+    targets = as_floats(targets, rows.dtype, "y")
+    return Examples(rows, targets, weights, np.arange(len(rows)), loss == "log_loss")
+
+
 def _outputs(network: tuple[Any, ...], parts: list[Array], table: Array) -> Array:
     layout = layout_for(*network)  # here, because a Dask worker may have another CPU
     require_memory(8 * len(table) * layout.layers[-1].n_units, "the outputs", "Pass fewer rows.")
@@ -171,6 +179,20 @@ class Network(Estimator):
             outputs(trainer.layout, values, rows, held), *truth
         )
 
+    def _layout(
+        self, options: Any, rows: Array, n_outputs: int, is_coded: bool
+    ) -> tuple[Layout, tuple[str, ...]]:
+        sizes, kinds = architecture(options, self._usual_output(options, is_coded))
+        if {"threshold", "bipolar"} & set(kinds):
+            raise ValueError("threshold units have no gradient: use set_weights, or Perceptron")
+        sizes = (rows.shape[1], *sizes, n_outputs)
+        return layout_for(sizes, kinds, options.n_pieces, rows.dtype), kinds
+
+    def _start(self, layout: Layout, init: str, rows: Array, goes_on: bool, random: Any) -> Array:
+        with in_range("coefs_" if goes_on else "X"):
+            parts = self._parts(layout) if goes_on else first_weights(layout, init, rows, random)
+            return layout.packed(parts)
+
     def _train(
         self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
     ) -> Self:
@@ -182,32 +204,10 @@ class Network(Estimator):
             raise ValueError("partial_fit does not support early_stopping=True")
         rows = _checked_rows(table, FLOAT64 if options.solver == "lm" else result_type(table))
         targets, n_outputs, found = self._targets(y, rows, goes_on, classes)
-        sizes, kinds = architecture(
-            options, self._usual_output(options, targets.shape[1] < n_outputs)
-        )
-        if {"threshold", "bipolar"} & set(kinds):
-            raise ValueError("threshold units have no gradient: use set_weights, or Perceptron")
-        layout = layout_for((rows.shape[1], *sizes, n_outputs), kinds, options.n_pieces, rows.dtype)
-        weights = (
-            NO_FLOATS
-            if sample_weight is None
-            else frozen(as_weights(sample_weight, len(rows), "sample_weight"))
-        )
-        examples = Examples(
-            rows,
-            as_floats(targets, rows.dtype, "y"),
-            weights,
-            np.arange(len(rows)),
-            options.loss == "log_loss",
-        )
+        layout, kinds = self._layout(options, rows, n_outputs, targets.shape[1] < n_outputs)
+        examples = _examples(rows, targets, sample_weight, options.loss)
         random = random_source(self.random_state, private=False)
-        with in_range("coefs_" if goes_on else "X"):
-            parts = (
-                self._parts(layout)
-                if goes_on
-                else first_weights(layout, options.init, rows, random)
-            )
-            start = layout.packed(parts)
+        start = self._start(layout, options.init, rows, goes_on, random)
         course = self._course(layout, start, examples, options, random)
         course.memory["of"] = options.solver, options.learning_rate_init, kinds
         if is_partial:
@@ -278,10 +278,8 @@ class Network(Estimator):
     def _set_weights(
         self, coefs: Any, intercepts: Any, n_outputs: int, found: dict[str, Any]
     ) -> Self:
-        options, coefs = (
-            settings(self, Network, self._usual_loss),
-            [as_table(part, "coefs") for part in coefs],
-        )
+        options = settings(self, Network, self._usual_loss)
+        coefs = [as_table(part, "coefs") for part in coefs]
         sizes, kinds = architecture(options, self._usual_output(options, n_outputs > 1))
         layout = layout_for(
             (len(first_layer(coefs)), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64

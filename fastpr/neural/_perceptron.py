@@ -23,7 +23,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.estimator import Classifier
 from fastpr._core.jit import paced
-from fastpr._core.labels import as_labels
+from fastpr._core.labels import as_labels, is_label_matrix, label_matrix
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
@@ -90,18 +90,6 @@ def _as_given(values: Any, shape: tuple[int, ...], name: str) -> Array:
 def _read(X: Any) -> Array:
     table = as_table(X, "X")
     return as_floats(table, storage_type(table), "X")
-
-
-def _is_matrix(y: Any) -> bool:
-    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-    return len(shape) == 2 and shape[1] > 1
-
-
-def _target_matrix(y: Any, n_rows: int) -> Array:
-    table = as_floats(as_table(y, "y"), FLOAT64, "y")
-    if len(table) != n_rows or not ((table == 0) | (table == 1)).all():
-        raise ValueError(f"y with several columns must have {n_rows} rows of only 0 and 1")
-    return table.astype(np.int32)
 
 
 def _require_range(lesson: Lesson, units: Array, epochs: int) -> None:
@@ -200,8 +188,8 @@ class Perceptron(Classifier):
     def fit(self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None) -> Any:
         """Train from the given weights and biases, or from zeros."""
         rows, epochs = _read(X), min(as_count(self.max_iter, "max_iter"), _ENDLESS)
-        if _is_matrix(y):
-            targets = _target_matrix(y, len(rows))
+        if is_label_matrix(y):
+            targets = label_matrix(y, len(rows))
             classes = np.arange(targets.shape[1])
         else:
             classes, codes, _ = as_labels(self._class_targets(y), len(rows), "y")
@@ -228,8 +216,8 @@ class Perceptron(Classifier):
         """
         is_first = not hasattr(self, "n_features_in_")
         rows = _read(X) if is_first else self._new_rows(X, None, _read)
-        if _is_matrix(y):
-            targets = _target_matrix(y, len(rows))
+        if is_label_matrix(y):
+            targets = label_matrix(y, len(rows))
             known = np.arange(targets.shape[1])
             if classes is not None and not np.array_equal(classes, known):
                 raise ValueError(f"classes of a matrix y are its columns, {known}: leave them out")
@@ -330,7 +318,7 @@ class Perceptron(Classifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted right, in all their columns."""
-        if _is_matrix(y):
+        if is_label_matrix(y):
             return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
         return super().score(X, y, sample_weight)
 

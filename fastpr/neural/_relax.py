@@ -234,10 +234,8 @@ def relax(flow: Flow, X: Array, max_steps: int) -> tuple[Array, Array]:
     ways = _Way(flow, n_terms, 1), _Way(flow, n_terms, PANEL_64)
     while done < max_steps and len(rows := np.flatnonzero(~ended)):
         way = min(ways, key=lambda way: -(-way.tasks(len(rows)) // workers) * way.step_cost)
-        tasks, limit = (
-            way.tasks(len(rows)),
-            min(math.ceil(_STRETCH / way.step_cost), max_steps - done),
-        )
+        tasks = way.tasks(len(rows))
+        limit = min(math.ceil(_STRETCH / way.step_cost), max_steps - done)
         advance = _advance_each if way.lanes == 1 else _advance_panels
         advance(tasks, tasks * limit * way.step_cost, way.flow, rows, limit, X, n_steps, ended)
         done += limit

@@ -161,11 +161,9 @@ def descent(course: Course) -> str:
         plan = plan._replace(
             rate_up=options.lr_inc, rate_down=options.lr_dec, most_growth=options.max_perf_inc
         )
-    trainer.state[RATE], accepted, reason = (
-        options.learning_rate_init,
-        trainer.room.vectors[2],
-        None,
-    )
+    trainer.state[RATE] = options.learning_rate_init
+    accepted = trainer.room.vectors[2]
+    reason = None
     while reason is None:
         done = len(course.records)
         stop = min(options.max_iter + 1, done + (1 if course.validate or not done else _RING))
@@ -196,11 +194,9 @@ def _damped_steps(course: Course) -> str:
     loss, penalty, norm = trainer.measure()
     course.add([loss + penalty, norm, mu])
     while (reason := course.verdict(weights)) is None:
-        matrix, start, pull = (
-            products(),
-            weights[places],
-            trainer.gradient[places] * (total / trainer.plan.scale),
-        )
+        matrix = products()
+        start = weights[places]
+        pull = trainer.gradient[places] * (total / trainer.plan.scale)
         diagonal = matrix.reshape(-1)[:: len(places) + 1]
         undamped = diagonal + decay
         while True:

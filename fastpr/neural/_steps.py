@@ -123,10 +123,8 @@ def _update_block(a: Layer, weights: Memory, room: Room, plan: Plan, block: Valu
                 start = a.weights + row * a.stride
                 decay = where(row < a.n_inputs, plan.alpha, 0).astype(weights.element)
                 for at in loop(start, start + a.n_sums, lanes):
-                    weight, total = (
-                        weights.load(at, lanes),
-                        Variable(room.gradients.load(at, lanes)),
-                    )
+                    weight = weights.load(at, lanes)
+                    total = Variable(room.gradients.load(at, lanes))
                     for part in loop(weights.size, room.gradients.size, weights.size):
                         total.value += room.gradients.load(part + at, lanes)
                     gradient = muladd(weight, decay, total.value) * gain
@@ -201,10 +199,8 @@ def _descend(net: Net, room: Room, plan: Plan, state: Array, n_rows: int, histor
         state[RATE] *= plan.rate_up if epoch and error < last[0] else 1
         for at in range(len(kept)):
             kept[at], kept_gradient[at] = net.weights[at], gradient[at]
-    record, momentum = (
-        history[epoch % len(history)],
-        0.0 if is_undone or not epoch else plan.momentum,
-    )
+    record = history[epoch % len(history)]
+    momentum = 0.0 if is_undone or not epoch else plan.momentum
     record[0], record[1], record[2] = error, norm, state[RATE]
     for at in range(len(kept)):
         velocity[at] = momentum * velocity[at] - (1 - momentum) * record[2] * kept_gradient[at]

@@ -99,10 +99,8 @@ def _storkey_partners(job: Job, term: Product, X: Array, G: Array, diagonal: Arr
             x, g = X[new], G[new]
             for old in range(new):
                 old_x, old_g = X[old], G[old]
-                along_x, along_g = (
-                    pair_total(term, G, old, X, new),
-                    pair_total(term, X, old, X, new),
-                )
+                along_x = pair_total(term, G, old, X, new)
+                along_g = pair_total(term, X, old, X, new)
                 for unit in range(n):
                     g[unit] += along_x * old_x[unit] + along_g * old_g[unit]
             for unit in range(n):

@@ -20,6 +20,7 @@ import numpy as np
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
+from fastpr._core.noise import GOLDEN, mixed
 from fastpr._core.simd import (
     BOOL,
     F64,
@@ -47,9 +48,6 @@ from fastpr._core.terms import add_pair_products
 from fastpr._core.vmath import log
 from fastpr.neural._spins import WORD, spins_at
 
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-_MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1))
-
 
 class Net(NamedTuple):
     """`scale` times the fields is table @ overlaps - diagonal * state."""
@@ -76,19 +74,8 @@ class Step(NamedTuple):
     is_exact: Field = False  # for the energies' sake
 
 
-def _xor(a: Value, b: Value) -> Value:
-    return (a | b) - (a & b)  # LLVM makes this one instruction
-
-
-def _mixed(bits: Value) -> Value:
-    """The output function of Steele, Lea and Flood's SplitMix64."""
-    for shift, factor in _MIXERS:
-        bits = _xor(bits, (bits >> shift) & (2 ** (64 - shift) - 1)) * factor
-    return bits
-
-
 def _logistic_noise(streams: Value, unit: Value) -> Value:
-    uniform = ((_mixed(streams + unit * _GOLDEN) & (2**52 - 1)).astype(F64) + 0.5) * 2.0**-52
+    uniform = ((mixed(streams + unit * GOLDEN) & (2**52 - 1)).astype(F64) + 0.5) * 2.0**-52
     return log(uniform / (1 - uniform))
 
 
@@ -135,7 +122,7 @@ class _Panel:
         for word in loop(0, keys.shape[1]):
             plus, known = self.words(word)
             for start, count in zip(starts, misses, strict=True):
-                count.value += call("llvm.ctpop", _xor(plus, keys[start + word]) & known)
+                count.value += call("llvm.ctpop", (plus ^ keys[start + word]) & known)
         return [n_known - 2 * count.value for count in misses]
 
     def find_overlaps(self) -> None:
@@ -214,7 +201,7 @@ def _find_overlaps(net: Net, planes: Memory, overlaps: Memory) -> None:
 def _update_units(net: Net, step: Step, work: tuple[Memory, ...], energies: Memory) -> None:
     planes, overlaps, fields, rows = work
     panel, count = _Panel(net, planes, overlaps), step.order.size
-    streams = _mixed(panel.read(rows, 0) * _GOLDEN + step.seed)
+    streams = mixed(panel.read(rows, 0) * GOLDEN + step.seed)
     energy, is_screened = Variable(full(0, F64, panel.lanes)), Variable(full(0, BOOL))
     for first in loop(0, count, COLUMNS):
         units = [step.order[minimum(first + offset, count - 1)] for offset in range(COLUMNS)]

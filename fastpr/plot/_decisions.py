@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 def _evidence(rule: "DecisionRule", X: Any, y: Any) -> tuple[Array, Array]:
     """Posteriors and true codes, for the given rows or else the rule's held-out ones."""
+    from fastpr._core.labels import codes_in
     from fastpr.classify import DecisionRule
-    from fastpr.classify._held_out import codes_in
 
     if not isinstance(rule, DecisionRule):
         raise TypeError(
@@ -28,7 +28,7 @@ def _evidence(rule: "DecisionRule", X: Any, y: Any) -> tuple[Array, Array]:
         raise ValueError("give both X and y, or neither")
     if X is not None:
         proba = rule.predict_proba(X)
-        return proba, codes_in(rule.classes_, y, len(proba))
+        return proba, codes_in(rule.classes_, y, proba)
     if rule.held_out_proba_ is None:
         raise ValueError("this rule held no rows out: give X and y, or fit it with cv=5")
     return rule.held_out_proba_, rule.held_out_codes_

@@ -65,10 +65,8 @@ class Machine(Estimator):
         weights = (
             None if sample_weight is None else as_weights(sample_weight, len(rows), "sample_weight")
         )
-        basis, has_intercept = (
-            self._fit_basis(rows, y, weights),
-            as_flag(self.fit_intercept, "fit_intercept"),
-        )
+        basis = self._fit_basis(rows, y, weights)
+        has_intercept = as_flag(self.fit_intercept, "fit_intercept")
         model = self._solve(Fit(basis, rows, targets, n_targets, weights, ridge, has_intercept))
         self._note_columns(X, rows.shape[1])
         self._basis, self._linear = basis, tuple(model)

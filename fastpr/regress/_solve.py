@@ -70,10 +70,8 @@ def _normal_equations(fit: Fit, moments: ClassMoments) -> tuple[Array, Array, Ar
         scatter = scatter + cross @ gaps
     if fit.has_intercept:
         return scatter, cross, centre, levels
-    scatter, cross = (
-        scatter + total * np.outer(centre, centre),
-        cross + total * np.outer(centre, levels),
-    )
+    scatter = scatter + total * np.outer(centre, centre)
+    cross = cross + total * np.outer(centre, levels)
     return scatter, cross, centre * 0, levels * 0
 
 
@@ -198,11 +196,9 @@ def _least_norm(terms: Array, targets: Array, ridge: float, noise: float, grain:
         noise * values[0], np.abs(axes) @ (grain[varies] / scales[varies])
     )
     left, values, axes = left[: len(targets), is_real], values[is_real], axes[is_real]
-    rank, scales, coordinates = (
-        len(values),
-        scales[varies, None],
-        left.T @ targets / values[:, None],
-    )
+    rank = len(values)
+    scales = scales[varies, None]
+    coordinates = left.T @ targets / values[:, None]
     if rank == len(varies):
         slopes[varies] = axes.T @ coordinates / scales
     elif rank:  # by falling scale, the QR factors keep the small columns' digits
@@ -218,10 +214,8 @@ def _by_qr(fit: Fit) -> Linear:
     if fit.has_intercept:
         origin, factor = origin + factor[0, 1:] / factor[0, 0], factor[1:]
     noise = 8 * np.finfo(float).eps * max(size, len(fit.targets) ** 0.5)
-    terms, total = (
-        factor[:, 1 : 1 + size],
-        len(fit.targets) if fit.weights is None else fit.weights.sum(),
-    )
+    terms = factor[:, 1 : 1 + size]
+    total = len(fit.targets) if fit.weights is None else fit.weights.sum()
     lengths = np.hypot(np.hypot.reduce(terms, axis=0, initial=0), origin[:size] * math.sqrt(total))
     with serial_blas():
         slopes = _least_norm(terms, factor[:, 1 + size :], fit.ridge, noise, _grain(fit, lengths))

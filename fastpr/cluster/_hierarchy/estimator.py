@@ -1,20 +1,20 @@
 """`AgglomerativeClustering`, with scikit-learn's interface."""
 
 import math
-import numbers
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import check_is_fitted, check_memory, validate_data
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_memory
 
-from fastpr._core.checks import Array, as_count, as_table
+from fastpr._core.checks import REAL, Array, as_count, as_table
+from fastpr._core.estimator import Estimator
 from fastpr.cluster._hierarchy.cuts import cut
 from fastpr.cluster._hierarchy.linkage import linkage
 
 
-class AgglomerativeClustering(ClusterMixin, BaseEstimator):
+class AgglomerativeClustering(ClusterMixin, Estimator):
     """Hierarchical clustering: a drop-in for scikit-learn's, without connectivity constraints.
 
     Parameters
@@ -74,18 +74,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
         max_memory: float | None = None,
         verbose: bool = False,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.memory = memory
-        self.connectivity = connectivity
-        self.compute_full_tree = compute_full_tree
-        self.linkage = linkage
-        self.distance_threshold = distance_threshold
-        self.compute_distances = compute_distances
-        self.beta = beta
-        self.squared = squared
-        self.max_memory = max_memory
-        self.verbose = verbose
+        self._keep_params(locals())
 
     def _cut_height(self, n_rows: int) -> float | None:
         """Checks the parameters before the work starts, and gives the highest merge to keep."""
@@ -107,7 +96,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
             if as_count(self.n_clusters, "n_clusters") > n_rows:
                 raise ValueError(f"n_clusters={self.n_clusters} is more than n_samples={n_rows}")
             return None
-        if not isinstance(threshold, numbers.Real) or not threshold >= 0:
+        if not isinstance(threshold, REAL) or not float(threshold) >= 0:
             raise ValueError(
                 f"distance_threshold must be a number of at least 0, got {threshold!r}"
             )
@@ -128,7 +117,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
             max_memory=self.max_memory,
             verbose=self.verbose,
         )
-        validate_data(self, X, skip_check_array=True)
+        self._note_columns(X, table.shape[1])
         self.linkage_, self.labels_ = Z, cut(Z, self.n_clusters, height)
         self.children_, self.distances_ = Z[:, :2].astype(np.intp), Z[:, 2].copy()
         self.n_clusters_ = int(self.labels_.max()) + 1
@@ -137,7 +126,7 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
 
     def cut(self, n_clusters: int | None = None, height: float | None = None) -> Array:
         """Labels from another cut of the fitted tree, as `cut` gives. The model is unchanged."""
-        check_is_fitted(self)
+        self._require_fitted()
         return cut(self.linkage_, n_clusters, height)
 
     def __sklearn_tags__(self) -> Any:

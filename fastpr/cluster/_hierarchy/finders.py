@@ -115,11 +115,9 @@ def scan(
 
 @kernel
 def _sweep(job: Job, space: Screened, rule: Rule, queries: Array, size: int, found: Heaps) -> None:
-    ids, rows, hits = (
-        scratch(job, size, np.int64),
-        scratch(job, size, np.int64),
-        scratch(job, COLUMNS, np.int64),
-    )
+    ids = scratch(job, size, np.int64)
+    rows = scratch(job, size, np.int64)
+    hits = scratch(job, COLUMNS, np.int64)
     costs = scratch(job, size, np.float64)
     slab = max(1, _SLAB_WORDS // (space.codes.shape[1] * PANEL_32)) * PANEL_32
     for task in job:

@@ -55,6 +55,11 @@ def _least(values: Memory, start: Value, gone: Memory, first: Value) -> Value:
     return first + argmin(gone.size - first, values_at, PANEL_64)
 
 
+@traced(types.int64)
+def _least_key(keys: Memory) -> Value:
+    return argmin(keys.size, lambda at, mask: keys.load(at, PANEL_64, mask), PANEL_64)
+
+
 @helper
 def _search_row(state: State, row: int) -> None:
     state.keys[row] = math.inf
@@ -131,7 +136,7 @@ def merge_some(
     keys, live = state.keys, state.live
     for _ in job:
         while done[0] < limits[0]:
-            a = _least(keys, 0, state.gone, 0)
+            a = _least_key(keys)
             b = state.partners[a]
             if not keys[a] <= limits[1]:
                 break

@@ -128,12 +128,10 @@ class Members:
     def __init__(
         self, problem: Problem, sizes: Array, method: Method, reduction: Reduction, items: int
     ) -> None:
-        self._problem, self._method, self._reduction, self._items = (
-            problem,
-            method,
-            reduction,
-            items,
-        )
+        self._problem = problem
+        self._method = method
+        self._reduction = reduction
+        self._items = items
         self._rows, self.sizes = problem.B, sizes.copy()
         self._groups = Groups(np.arange(len(sizes) + 1), np.ones(len(sizes)))
 
