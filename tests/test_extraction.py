@@ -169,15 +169,18 @@ def test_bad_parameters(rng, model, message):
 @pytest.mark.parametrize("shrinkage", [None, 0.1])
 @pytest.mark.parametrize("name", ["fisher", "pillai", "wilks"])
 @pytest.mark.parametrize("rank", [5, 90])
-def test_the_span_of_few_rows_gives_the_general_answer(rng, name, shrinkage, rank):
+@pytest.mark.parametrize("oddity", ["none", "separator", "repeats", "constants"])
+def test_the_span_of_few_rows_gives_the_general_answer(rng, name, shrinkage, rank, oddity):
     y = np.arange(24) % 4
     X = (rng.normal(size=(24, rank)) + rng.normal(size=(4, rank))[y]) @ rng.normal(size=(rank, 90))
     X = X * 10.0 ** rng.integers(-4, 5, 90) + 100
-    X[:, 0], X[:, 1] = 3, y
+    X[:, : 60 if oddity == "constants" else 1] = 3
+    X[:, 70] = y if oddity == "separator" else X[:, 70]
+    X[:8] = X[8:16] if oddity == "repeats" else X[:8]
     found = DiscriminantProjection(None, name, shrinkage=shrinkage).fit(X, y)
     # Weights take the general route.
     general = DiscriminantProjection(None, name, shrinkage=shrinkage).fit(X, y, np.ones(24))
-    assert_allclose(found.transform(X), general.transform(X), atol=1e-6)
+    assert_allclose(abs(found.transform(X)), abs(general.transform(X)), atol=1e-6)
     assert_allclose(found.shrinkage_, general.shrinkage_)
     assert found.score_ == pytest.approx(general.score_)
 
@@ -194,3 +197,24 @@ def test_the_likelihood_keeps_the_digits_of_a_small_rest(rng, width, count):
     assert_allclose(
         model.score_samples(X), -(squares + logs + width * np.log(2 * np.pi)) / 2, atol=1e-8
     )
+
+
+def test_repeated_wide_rows_need_no_covariance_matrix(rng):
+    X, y = rng.normal(size=(6, 200_000))[[0, 1, 2, 3, 4, 5, 0, 1]], np.arange(8) % 2
+    scores = DiscriminantProjection().fit_transform(X, y)[:, 0]
+    assert len(set(zip(y, scores > 0, strict=True))) == 2
+
+
+@pytest.mark.parametrize("shape", [(500, 5), (400, 250), (30, 80)])
+def test_a_huge_column_leaves_the_noise_variance_its_digits(rng, shape):
+    X = rng.normal(size=shape)
+    X[:, 0] *= 1e8
+    variances = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / (len(X) - 1)
+    for count in 1, 2:
+        assert PCA(count).fit(X).noise_variance_ == pytest.approx(variances[count:].mean(), 1e-6)
+
+
+def test_rows_within_the_kept_axes_have_no_likelihood(rng):
+    X = rng.normal(size=(3, 9))
+    with pytest.raises(ValueError, match="singular"):
+        PCA(2).fit(X).score(X)

@@ -114,3 +114,6 @@ def test_linear_outputs_of_every_shape(rng, dtype, count):
         assert_allclose(found, (X - centre) @ weights.T + np.arange(count), atol=1e-10)
         assert_array_equal(d.evaluate(model, X[5:6]), found[5:6])
         assert_array_equal(d.evaluate(model, X, d.LABELS), found.argmax(axis=1))
+        if dtype == "f4":
+            narrow = d.linear(centre, weights, np.arange(count), X.dtype)
+            assert_allclose(d.evaluate(narrow, X, dtype=X.dtype), found, atol=1e-2)

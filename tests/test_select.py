@@ -229,11 +229,13 @@ def test_bad_arguments(rng, options, message):
 
 
 @pytest.mark.parametrize("name", ["fisher", "pillai", "wilks"])
-@pytest.mark.parametrize("options", [{}, {"include": [0, 70], "exclude": [5, 9]}, {"ridge": 0.1}])
+@pytest.mark.parametrize("options", [{}, {"include": [0, 70], "exclude": [5, 9]}, {"ridge": 2}])
 def test_ranking_wide_data_scores_only_the_best_columns_together(rng, name, options):
     y = np.arange(200) % 3
     X = rng.normal(size=(200, 80)) + np.linspace(1, 0, 80) * y[:, None]
     X[:, 0], X[:, 9], X[:, 30] = 4, X[:, 9] + 3 * y, 3 * X[:, 2]
+    assert not any(select(X, y, n, name, "individual").optimal for n in (4, 5, 30))
+    X[:, 40] = y if "ridge" in options else X[:, 40]
     found = select(X, y, 6, name, "individual", **options)
     general = select(X, y, 6, name, "individual", priors=np.bincount(y) / 200, **options)
     assert found.features.tolist() == general.features.tolist()

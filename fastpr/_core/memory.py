@@ -33,7 +33,7 @@ def usable_bytes() -> float:
 def require_memory(needed: int, what: str, cure: str) -> None:
     if needed > ALWAYS_FITS and needed > (usable := usable_bytes()):
         raise MemoryError(
-            f"{what} needs {needed:,} bytes, and this process may use {usable:,.0f}. {cure}"
+            f"{what} would need {needed:,} bytes, and this process may use {usable:,.0f}. {cure}"
         )
 
 

@@ -138,7 +138,8 @@ class Value:
         return Value(_builder.zext(_builder.bitcast(self.raw, ir.IntType(self.lanes)), I64))
 
     def any(self) -> Value:
-        return self.bits().differs(0)
+        whole = ir.IntType(self.lanes)
+        return Value(_builder.icmp_unsigned("!=", _builder.bitcast(self.raw, whole), whole(0)))
 
 
 def full(value: Operand, element: Element, lanes: int = 0) -> Value:

@@ -58,7 +58,7 @@ class Classes:
         is_pooled = priors is None and name not in (*DENSITY_FORMS, "entropy")
         kind = "diagonal" if is_diagonal or name in _TRACES else "pooled" if is_pooled else "full"
         is_wide = len(self.titles) >= _LEAST_SHORTLISTED and not is_dask(self._rows)
-        is_short = shortlist and is_wide and is_pooled and name in SCATTER_FORMS
+        is_short = shortlist and is_wide and is_pooled and name in SCATTER_FORMS and not self.ridge
         kept = shortlist(self._variance_ratios()) if shortlist and is_short else None
         moments = self._moments(kind, self._rows if kept is None else self._rows[:, kept])
         self._shares = moments.shares if priors is None else as_priors(priors, len(self.classes))

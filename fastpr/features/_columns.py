@@ -26,9 +26,12 @@ def as_flags(chosen: Any, name: str, names: Array | None, width: int) -> Array:
 
 
 def best_alone(ratios: Array, always: Array, never: Array, size: int) -> Array:
-    """The columns that a ranking by `ratios` can choose, with any that tie but for rounding."""
+    """The columns that a ranking by `ratios` can choose, with any that tie but for rounding.
+
+    One more is kept, because a search that had no choice would count as a proof.
+    """
     is_free = ~(always | never | np.isnan(ratios))
-    ranked = np.sort(ratios[is_free])[-size:]
+    ranked = np.sort(ratios[is_free])[-size - 1 :]
     kept = np.flatnonzero(always | is_free & (ratios >= ranked[:1].sum() * (1 - 1e-9)))
     return kept if len(ranked) else np.arange(len(ratios))
 

@@ -65,27 +65,24 @@ class _Space(NamedTuple):
     classes: Classes
     standard: Standardised
     span: tuple[Array, Array] | None = None  # two factors of its orthonormal axes
+    unseen: int = 0  # directions across the span that count as flat
 
 
-def _span_of_rows(classes: Classes) -> _Space | None:
-    """With far fewer rows than columns, all that matters lies in the rows' span.
-
-    None if the span is so small that the general route might drop columns as redundant.
-    """
-    columns, units, gaps, _ = classes.standard
-    residuals = classes.residuals()
-    if 2 * len(residuals) > len(columns):
-        return None
+def _span_of_rows(classes: Classes, shrinkage: float) -> _Space:
+    """With far fewer rows than columns, all that matters lies in the rows' span."""
+    (columns, units, gaps, _), residuals = classes.standard, classes.residuals()
     lengths = np.linalg.norm(gaps, axis=1, keepdims=True).clip(1)  # far means would swamp the rest
     rows, zeros = np.concatenate([residuals, gaps / lengths]), np.zeros(len(columns))
     values, mixes = eigh(lower_gram(frozen(rows), zeros, zeros))
-    rank = np.count_nonzero(values > FLAT * values[-1])
-    if rank < len(residuals) - 1:
-        return None
+    rank = int(np.count_nonzero(values > FLAT * values[-1]))
     roots, mixes = np.sqrt(values[-rank:]), mixes[:, -rank:]
     inside, means = np.split(mixes * roots, [len(residuals)])
-    standard = Standardised(columns, units, means * lengths, (inside.T @ inside)[None])
-    return _Space(classes, standard, ((mixes / roots).T, rows))
+    variances, turn = eigh(inside.T @ inside)
+    variances *= variances > FLAT * values[-1]
+    standard = Standardised(columns, units, means * lengths @ turn, np.diag(variances)[None])
+    # If the classes vary all over the span, what lies across it is only redundancy.
+    unseen = len(columns) - rank if shrinkage or not variances.all() else 0
+    return _Space(classes, standard, ((mixes / roots @ turn).T, rows), unseen)
 
 
 class DiscriminantProjection(Projection):
@@ -181,15 +178,13 @@ class DiscriminantProjection(Projection):
     def _space(self, X: Any, y: Any, sample_weight: Any, shrinkage: float) -> _Space:
         rows, options = whole_rows(X), (self.criterion, self.priors, sample_weight, self.s)
         is_plain = self.priors is None and sample_weight is None and not is_dask(rows)
-        if is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]:
-            classes = Classes(rows, y, *options, is_diagonal=True)
-            with serial_blas():
-                if space := _span_of_rows(classes):
-                    return space
-        classes = Classes(rows, y, *options)
+        is_wide = is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]
+        classes = Classes(rows, y, *options, is_diagonal=is_wide)
         self._count(len(classes.priors), len(classes.standard.columns))
         standard = classes.standard
         with serial_blas():
+            if is_wide:
+                return _span_of_rows(classes, shrinkage)
             standard = standard if shrinkage else without_redundancy(standard, classes.moments)
             if self.criterion in SCATTER_FORMS and len(standard.covariances) > 1:
                 pooled = np.tensordot(classes.priors[None], standard.covariances, 1)
@@ -198,12 +193,10 @@ class DiscriminantProjection(Projection):
 
     def _directions(self, space: _Space, shrinkage: float) -> tuple[Array, Array, float, Array]:
         """For the standardised columns, with their variances, their score and the shrinkages."""
-        classes, (columns, _, gaps, covariances), span = space
+        classes, (*_, gaps, covariances), span, unseen = space
         priors, count = classes.priors, self._count(*gaps.shape)
         with serial_blas():
-            covariances, amounts = shrunk(
-                covariances, shrinkage, unseen=len(columns) - gaps.shape[1]
-            )
+            covariances, amounts = shrunk(covariances, shrinkage, unseen=unseen)
             is_pooled = len(covariances) == 1
             within = covariances if is_pooled else np.tensordot(priors[None], covariances, 1)
             whitener = inverse_factors(within)[0]

@@ -27,7 +27,7 @@ from fastpr._core.discriminants import AXES_AT_ONCE, Subspace, evaluate
 from fastpr._core.labels import class_codes
 from fastpr._core.threads import serial_blas
 from fastpr.features._projection import Projection, project
-from fastpr.features._spectrum import axes_of_rows, axes_of_scatter, with_positive_peaks
+from fastpr.features._spectrum import RESOLVED, axes_of_rows, axes_of_scatter, with_positive_peaks
 
 _SOLVERS = "auto", "full", "covariance_eigh", "arpack", "randomized"
 
@@ -143,6 +143,17 @@ class PCA(Projection):
         order = _by_separability(squares / moments.weights.sum(), between)
         return squares[order], axes[order], total
 
+    def _noise(
+        self, rows: Any, moments: ClassMoments, squares: Array, total: float, count: int, most: int
+    ) -> float:
+        """The mean sum of squares along the discarded axes."""
+        if count == most:
+            return 0.0
+        rest = total - math.fsum(squares[:count].tolist())
+        if rest < RESOLVED * total:  # the difference has lost too many digits
+            rest = self._ranked_axes(rows, moments, most)[0][count:most].sum()
+        return rest / (most - count)
+
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the axes. A weight counts as that many copies of its row."""
         rows, share = whole_rows(X), self._share()
@@ -160,10 +171,9 @@ class PCA(Projection):
         ratios = squares / total if total else squares
         if share:
             count = min(most, int(ratios.cumsum().searchsorted(share * (1 - 1e-12))) + 1)
+        rest = self._noise(rows, moments, squares, total, count, most)
         squares, dtype = squares[:count], result_type(rows)
-        kept = squares.tolist()
-        rest = max(0.0, total - math.fsum(kept)) / (most - count) if count < most else 0.0
-        largest = unscaled_squares(max(*kept, rest) / divisor, scale)
+        largest = unscaled_squares(max(*squares.tolist(), rest) / divisor, scale)
         self._note_columns(X, rows.shape[1])
         # Kept whole, because float32 would round a far mean by more than the rows' spread.
         self._centre = moments.overall_mean * ((self.form != "autocorrelation") / scale)

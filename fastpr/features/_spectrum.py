@@ -16,7 +16,7 @@ from fastpr._core.linalg import eigh, unit_diagonal_eigh
 from fastpr._core.outer import lower_gram, mixed_rows
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_RESOLVED = 1e-7  # an eigenvalue this far below the first has lost seven digits
+RESOLVED = 1e-7  # an eigenvalue this far below the first has lost seven digits
 
 
 def _by_lanczos(lower: Array, count: int) -> tuple[Array, Array]:
@@ -27,7 +27,7 @@ def _by_lanczos(lower: Array, count: int) -> tuple[Array, Array]:
     values, axes = eigsh(
         product, count, which="LA", v0=start, ncv=2 * count + 24, tol=1e-13, maxiter=40
     )
-    if not values[0] > _RESOLVED * values[-1]:
+    if not values[0] > RESOLVED * values[-1]:
         raise np.linalg.LinAlgError
     rest = dsyrk(1.0, axes * np.sqrt(values), -1.0, upper)
     rest[np.diag_indices(size)] += values[0] + 1e-12 * values[-1]
@@ -67,7 +67,7 @@ def _completed(axes: Array, rank: int, count: int) -> Array:
 def axes_of_scatter(scatter: Array, count: int) -> tuple[Array, Array]:
     """An axis along which only rounding varies gets exactly zero."""
     values, axes = _leading(scatter, count)
-    if values[count - 1] > _RESOLVED * values[0]:
+    if values[count - 1] > RESOLVED * values[0]:
         return values, axes
     varies = np.flatnonzero(scatter.diagonal())
     scales, shares, axes = unit_diagonal_eigh(scatter)
@@ -84,7 +84,7 @@ def axes_of_rows(rows: Array, origin: Array, offset: Array, count: int) -> tuple
     is_centred = bool(origin.any() or offset.any())
     known = min(count, len(rows) - is_centred)  # centring costs one dimension
     values, mixes = _leading(lower_gram(rows, origin, offset), max(1, known))
-    if not known or values[known - 1] <= _RESOLVED * values[0]:
+    if not known or values[known - 1] <= RESOLVED * values[0]:
         values, axes = _by_svd((rows - origin) - offset)
         values *= values > (8 * _EPSILON) ** 2 * rows.shape[1] * values[0]
         return values, _completed(axes, int(np.count_nonzero(values)), count)
