@@ -133,3 +133,10 @@ def test_fewer_rows_than_terms_give_the_least_norm(rng, n_rows, ridge, fit_inter
     slopes = np.linalg.pinv(terms, rcond=1e-10)[:, :n_rows] @ (y - level)
     np.testing.assert_allclose(model.coef_, slopes.T, atol=1e-8)
     np.testing.assert_allclose(model.intercept_, level - centre @ slopes, atol=1e-7)
+
+
+@pytest.mark.parametrize(("x_scale", "y_scales"), [(1e118, [1e-95, 1e-95]), (1e60, [1, 1e-200])])
+def test_wide_fits_follow_a_change_of_units(rng, x_scale, y_scales):
+    X, y = rng.normal(size=(5, 20)), rng.normal(size=(5, 2))
+    scaled = LeastSquaresRegressor().fit(X * x_scale, y * y_scales).coef_.T * x_scale / y_scales
+    np.testing.assert_allclose(scaled, LeastSquaresRegressor().fit(X, y).coef_.T, atol=1e-12)

@@ -9,6 +9,7 @@ import polars as pl
 
 from fastpr._core.checks import Array
 from fastpr.cli._numbers import (
+    DAY,
     MISSING,
     NUMBER_LIKE,
     WITH_UNIT,
@@ -50,6 +51,10 @@ def _stray_error(table: Table, column: int, cells: pl.Series, strays: pl.Series)
         cures.insert(1, f"--skip-lines {table.lines[row]}")
         if re.fullmatch(r"[-+]?[\d.]+,[\d.,]+|[-+]?\d+\.\d+", cell):
             cures.insert(0, "--decimal")
+        elif not row and table.lines[0] > 1:  # the rows may start further down
+            leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
+            last = table.lines[leading - 1]
+            cures.insert(0, f"--skip-lines 1-{last - 1} if line {last} is the header")
     return ValueError(
         f"{table.place(row)}: {quoted(cell)} in column {quoted(name)} is not a finite number"
         f"{others}. Mend it, or pass {', '.join(cures[:-1])} or {cures[-1]}"
@@ -129,6 +134,8 @@ class Columns:
         if not (kind == pl.String or kind.is_numeric() or (is_named and kind == pl.Boolean)):
             return "text" if kind in (pl.Categorical, pl.Enum) else f"of type {kind.base_type()}"
         cells, parsed = self._parsed(column, self.n_rows)
+        if kind == pl.String and cells[:_CHECKED_ROWS].str.contains(DAY).mean() == 1:
+            return "dates"
         values = parsed.to_numpy()
         if self.gaps:
             values = np.where(np.isin(values, self.gaps), np.nan, values)

@@ -1,5 +1,6 @@
 """Where a text file's table starts, and what separates its cells, from its first records."""
 
+import argparse
 import collections
 import contextlib
 import csv
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fastpr.cli._arguments import SEPARATORS
-from fastpr.cli._numbers import MISSING, is_number_like
+from fastpr.cli._numbers import MISSING, has_unit, is_number_like
 from fastpr.cli._table import counted, quoted
 
 LINE = re.compile(r"(?!\Z)[^\r\n]*(\r\n|\r|\n|\Z)")
@@ -74,25 +75,44 @@ def _usual_width(head: list[Record]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _fit(text: str, separator: str) -> int:
-    """How many of the first records it cuts into the same number of cells, some of them numbers."""
+def _even_rows(text: str, separator: str) -> list[list[str]]:
+    """Those of the first records that it cuts into the usual number of cells."""
     head: list[Record] = []
     with contextlib.suppress(ValueError):  # quotation marks fit only the right separator
         head.extend(_head(text, separator))
-    if not head or (width := _usual_width(head)) == 1:
-        return 0
-    even = [record.cells for record in head if len(record.cells) == width]
-    return len(even) if any(is_number_like(cell) for cells in even for cell in cells) else 0
+    width = _usual_width(head) if head else 0
+    return [record.cells for record in head if len(record.cells) == width]
 
 
-def _separator(text: str) -> str:
-    """In a tie the comma loses, as it may be a decimal mark. Spaces are a last resort."""
-    fits = {mark: _fit(text, mark) for mark in SEPARATORS.values() if mark != " "}
+def _fit(rows: list[list[str]]) -> int:
+    has_numbers = any(is_number_like(cell) for cells in rows for cell in cells)
+    return len(rows) if has_numbers and len(rows[0]) > 1 else 0
+
+
+def _decimal_commas(rows: list[list[str]]) -> int:
+    """The most in one of the later rows, or 0 if any of their commas is something else."""
+    found = [[cell.strip() for cell in cells if "," in cell] for cells in rows[len(rows) // 2 :]]
+    is_all = all(is_number_like(cell) and cell[-1] != "," for cells in found for cell in cells)
+    return max(map(len, found), default=0) * is_all
+
+
+def _separator(text: str, decimal: str | None) -> str:
+    """The comma loses a tie, and wherever it can be a decimal mark. Spaces are a last resort."""
+    rows = {mark: _even_rows(text, mark) for mark in SEPARATORS.values()}
+    fits = {mark: _fit(rows[mark]) for mark in rows if mark != " "}
+    # With a space, one such comma is as likely to end a name, as in "Room 12,5".
+    rivals = [
+        mark
+        for mark in rows
+        if mark != "," and _decimal_commas(rows[mark]) > (mark == " " and decimal != ",")
+    ]
+    if parting := [mark for mark in rivals if _fit(rows[mark])]:
+        return max(parting, key=lambda mark: fits.get(mark, 0))
+    if rivals and decimal == ",":  # there is one column
+        return ";"
     if any(fits.values()):
         return max(fits, key=fits.__getitem__)
-    if _fit(text, " "):
-        return " "
-    return max(",;\t", key=text[:4096].count)
+    return " " if _fit(rows[" "]) else max(",;\t", key=text[:4096].count)
 
 
 def _is_word(cell: str) -> bool:
@@ -116,6 +136,12 @@ def _scale(cells: list[str]) -> str | None:
     return "wavelengths" if len(values) >= 8 else None
 
 
+def _ascends(cells: list[str]) -> bool:
+    with contextlib.suppress(ValueError):
+        return all(a < b for a, b in itertools.pairwise(map(float, cells)))
+    return False
+
+
 def _filled(record: Record) -> set[str]:
     return {cell.strip() for cell in record.cells} - {""}
 
@@ -134,7 +160,7 @@ def _find_header(head: list[Record], width: int) -> Record | None:
     parts, named = ([record.cells[column] for column in numeric] for record in even), []
     for record, cells in zip(even, parts, strict=True):
         words, numbers = sum(map(_is_word, cells)), sum(map(is_number_like, cells))
-        if words > numbers:
+        if words > numbers and not (len(cells) == 1 and cells[0].strip()[0].isdigit()):
             named.append(record)
         elif (
             numbers and not words and sum(map(bool, map(str.strip, record.cells))) >= min(width, 3)
@@ -149,6 +175,7 @@ def _find_header(head: list[Record], width: int) -> Record | None:
     first, *others = ([record.cells[column] for column in numeric] for record in even)
     is_whole = [all(cell.strip().isdigit() for cell in cells) for cells in (first, *others)]
     stands_out = 1 < len(numeric) < width and is_whole[0] and not any(is_whole[1:])
+    stands_out |= 2 < len(numeric) < width and _ascends(first) and not any(map(_ascends, others))
     if (
         stands_out
         or any(map(_is_word, first))
@@ -175,16 +202,29 @@ def _without_last_separators(head: list[Record]) -> list[Record]:
     return head
 
 
-def find_layout(text: str, separator: str | None, has_header: bool | None, na: list[str]) -> Layout:
-    separator = separator or _separator(text)
+def _plain(head: list[Record], width: int, na: list[str]) -> list[Record]:
+    """With one spelling for the `na` words, and no unit in a column whose rows have units."""
+    gaps = {word.strip().lower() for word in na}
+    later = zip(*(cells for _, cells in head[len(head) // 2 :] if len(cells) == width), strict=True)
+    measured = {at for at, cells in enumerate(later) if 2 * sum(map(has_unit, cells)) > len(cells)}
+
+    def plain(column: int, cell: str) -> str:
+        if cell.strip().lower() in gaps:
+            return "NA"
+        return "0.5" if column in measured and has_unit(cell) else cell
+
+    return [Record(line, list(itertools.starmap(plain, enumerate(cells)))) for line, cells in head]
+
+
+def find_layout(text: str, args: argparse.Namespace) -> Layout:
+    separator, has_header = args.separator or _separator(text, args.decimal), args.header
     if not (head := list(_head(text, separator))):
         raise ValueError("the file is empty")
     if has_header is not None:
         return Layout(separator, [], head[0] if has_header else None, head[0])
     head = _without_last_separators(head)
     width = _usual_width(head)
-    gaps = {word.strip().lower() for word in na}
-    known = [Record(n, ["NA" if c.strip().lower() in gaps else c for c in row]) for n, row in head]
+    known = _plain(head, width, args.na or [])
     found = _find_header(known, width)
     header = found and head[known.index(found)]
     first = header or next(record for record in head if len(record.cells) == width)
@@ -195,6 +235,6 @@ def find_layout(text: str, separator: str | None, has_header: bool | None, na: l
                 f"line {title.line} ({quoted(separator.join(title.cells))}) has "
                 f"{counted(len(title.cells), 'cell')}, and line {first.line} has {width}: if it is "
                 f"a title, pass --skip-lines 1-{first.line - 1}, and otherwise mend it or pass "
-                "--separator"
+                + ("--decimal , or --separator" if separator == "," else "--separator")
             )
     return Layout(separator, titles, header, first)

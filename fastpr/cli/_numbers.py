@@ -18,16 +18,21 @@ NUMBER_LIKE = (
     rf"^[-+\u2212(<>~]?{_UNIT}?\s?[-+\u2212]?[.,]?\d+(?:(?:[,\s'\u2019]\d{{3}})+|(?:\.\d{{3}})+)?"
     rf"(?:[.,]\d*)?(?:[eE][-+]?\d+)?\s?{_UNIT}?[-)]?$"
 )
-_SUFFIX = r"[\p{L}°][\p{L}/]{0,4}[23]?"  # such as kg or km/h
+_SUFFIX = r"(?:[^\W\d_]|°)(?:[^\W\d_]|/){0,4}[23]?"  # such as kg or km/h
 # With no space, other letters are as likely a multiplier or part of a code, as in 5k and 12A.
 _ATTACHED = r"(?:[mck]?m|[mk]?g|m?[lLs]|min|h|px|[kM]?Hz|°[CF]?)"
 WITH_UNIT = rf"^[-+]?[\d.,]*\d(?:\s{_SUFFIX}|{_ATTACHED})$"
 _AFFIX = rf"{_UNIT}|\s{_SUFFIX}$|{_ATTACHED}$"
+DAY = r"(?i)^\s*\d\d?\s(jan|feb|mar(ch)?|apr(il)?|may|june?|july?|aug|sept?|oct|nov|dec)\s*$"
 _SAMPLE_CELLS = 50_000
 
 
 def is_number_like(cell: str) -> bool:
     return bool(re.match(NUMBER_LIKE, cell.strip()))
+
+
+def has_unit(cell: str) -> bool:
+    return bool(re.match(WITH_UNIT, cell.strip()))
 
 
 def tidied(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -77,8 +82,8 @@ def careful_values(cells: pl.Series, decimal: str | None, is_whole: bool = True)
     """A unit such as $, % or kg is dropped only if the whole column has it: 5% is not 5."""
     cells = _normalized(cells)
     units = cells.drop_nulls().str.extract(_AFFIX, 0).str.strip_chars()
-    has_unit = is_whole and units.n_unique() == 1 and not units.has_nulls()
-    return _values(_without_unit(cells) if has_unit else cells, decimal)
+    is_shared = is_whole and units.n_unique() == 1 and not units.has_nulls()
+    return _values(_without_unit(cells) if is_shared else cells, decimal)
 
 
 def decimal_mark(cells: pl.DataFrame, separator: str, lines: Array) -> str | None:

@@ -107,7 +107,7 @@ def read_text(args: argparse.Namespace) -> Table:
     text = text.removeprefix("\ufeff")
     text = _blanked(text, args.skip_lines) if args.skip_lines else text
     csv.field_size_limit(2**31 - 1)
-    layout = find_layout(text, args.separator, args.header, args.na or [])
+    layout = find_layout(text, args)
     cells, lines = _read_regular(text, layout) or _read_any(text, layout)
     notes = [
         f"Line {line} is above the table, and was skipped: {quoted(' '.join(title).strip())}."

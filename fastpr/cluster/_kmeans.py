@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_count, as_number
+from fastpr._core.checks import Array, as_count, as_flag, as_number
 from fastpr._core.data import Data, as_nodata, as_rows, is_spherical
 from fastpr._core.moments import column_scatter
 from fastpr._core.pieces import Reading
@@ -121,8 +121,7 @@ def fit_kmeans(
     n_clusters, max_iter = as_count(n_clusters, "n_clusters"), as_count(max_iter, "max_iter")
     tol = as_number(tol, "tol", sys.float_info.max)
     n_init = _count_starts(n_init, init, stacklevel=4)
-    if not isinstance(refine, bool | np.bool_):
-        raise ValueError(f"refine must be True or False, got {refine!r}")
+    as_flag(refine, "refine")
     random = random_source(random_state, not callable(init))
     data = Data(rows, sample_weight, Reading(as_nodata(nodata), is_spherical(metric)))
     data.require_rows(n_clusters)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_flag
-from fastpr._core.labels import Labels, as_labels, printable, shared_classes
+from fastpr._core.labels import Labels, as_labels, label_matrix, printable, shared_classes
 from fastpr.plot._classifier import _limits
 from fastpr.plot._rows import (
     add_legend,
@@ -57,10 +57,7 @@ def _draw_units(ax: "Axes", model: Any, limits: Array, colours: Any, history: bo
 
 def _patterns(y: Any, n_rows: int, shown: Array) -> Labels:
     """The rows of a target matrix as labels, such as "01"."""
-    table = np.asarray(y)
-    if len(table) != n_rows or np.ma.is_masked(y) or not np.isin(table, (0, 1)).all():
-        raise ValueError(f"y with several columns must have {n_rows} rows of only 0 and 1")
-    patterns, codes = np.unique(table[shown].astype(int), axis=0, return_inverse=True)
+    patterns, codes = np.unique(label_matrix(y, n_rows)[shown], axis=0, return_inverse=True)
     names = np.array(["".join(map(str, pattern)) for pattern in patterns])
     return as_labels(names[codes.ravel()], len(shown), "y")
 

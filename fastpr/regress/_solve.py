@@ -130,7 +130,7 @@ def _grain(fit: Fit, lengths: Array) -> Array:
 
 def _by_gram(fit: Fit) -> Linear | None:
     """For fewer rows than terms. None if they are weighted, out of range or nearly dependent."""
-    if fit.weights is not None or 0 < np.abs(fit.targets).max() < 1e-100:
+    if fit.weights is not None:
         return None
     (terms, *_), targets = next(fit.runs()), fit.as_columns(fit.targets).astype(float)
     moments = block_moments(Block(0, Points(terms), NO_FLOATS), 1, "diagonal")
@@ -141,12 +141,17 @@ def _by_gram(fit: Fit) -> Linear | None:
     size = gram.diagonal().max()
     gram += fit.has_intercept * size / len(gram)  # fills the one direction that centring empties
     gram.flat[:: len(gram) + 1] += fit.ridge
+    peaks = np.abs(targets).max(axis=0) + ~targets.any(axis=0)  # so that no mix underflows
     noise = np.square(_grain(fit, np.sqrt(moments.scatters[0] + len(gram) * moments.means[0] ** 2)))
     with serial_blas():
-        mixes = _solved(gram, targets - levels, max(size * _WELL_POSED, 100 * noise.sum(), 1e-200))
+        mixes = _solved(
+            gram, (targets - levels) / peaks, max(size * _WELL_POSED, 100 * noise.sum(), 1e-200)
+        )
         if mixes is None:
             return None
-        return Linear(origin + offset, mixed_rows(mixes.T, terms, origin, offset), levels)
+        return Linear(
+            origin + offset, mixed_rows(mixes.T, terms, origin, offset) * peaks[:, None], levels
+        )
 
 
 def _triangle(fit: Fit) -> tuple[Array, Array]:
@@ -226,4 +231,5 @@ def least_squares(fit: Fit) -> Linear:
     """The intercept is not penalised. Of solutions that tie, it gives the one of least norm."""
     size, n_rows = fit.basis["size"] + fit.n_targets, len(fit.targets)
     require_memory(48 * size * min(size, n_rows), f"a fit of {size:,} terms", "Use fewer.")
-    return (_by_moments if n_rows > fit.basis["size"] else _by_gram)(fit) or _by_qr(fit)
+    model = _by_moments(fit) if n_rows >= fit.basis["size"] else None
+    return model or (_by_gram(fit) if n_rows <= fit.basis["size"] else None) or _by_qr(fit)

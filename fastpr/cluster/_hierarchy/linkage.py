@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, as_weights, extent_of
+from fastpr._core.checks import FLOAT64, Array, as_flag, as_floats, as_table, as_weights, extent_of
 from fastpr._core.memory import ALWAYS_FITS, usable_bytes
 from fastpr._core.progress import progress_bar
 from fastpr._core.terms import Power, Squared
@@ -211,8 +211,7 @@ def linkage(
            [2. , 3. , 4.5, 3. ]])
     """
     chosen = _method(method, beta)
-    if not isinstance(squared, bool | np.bool_):
-        raise ValueError(f"squared must be True or False, got {squared!r}")
+    squared = as_flag(squared, "squared")
     is_plain = sample_weight is None and max_memory is None and metric == "euclidean"
     if is_plain and not (optimal_ordering or squared or kwargs):
         y = y if type(y) is np.ndarray or is_flat(y) else as_table(y, "y")
@@ -233,7 +232,7 @@ def linkage(
     if problem.has_term:
         rows = as_floats(problem.B, FLOAT64, "y")
         problem = problem.between(rows, rows)
-    squared = chosen.kind in GEOMETRIC or (bool(squared) and chosen.kind not in (SINGLE, COMPLETE))
+    squared = chosen.kind in GEOMETRIC or (squared and chosen.kind not in (SINGLE, COMPLETE))
     with progress_bar("linkage", verbose) as progress:
         merges = _merge_distinct(Task(problem, weights, chosen, squared, memory, progress))
     if chosen.kind == WARD:
