@@ -310,3 +310,8 @@ def test_a_start_relaxes_alike_alone_and_among_many(rng, density):
         alone = network.relax(starts[row], details=True)
         np.testing.assert_array_equal(alone.states, v[row])
         assert alone.n_steps == together.n_steps[row]
+
+
+def test_storkey_refuses_weights_that_leave_no_room_for_sums(rng):
+    with pytest.raises(OverflowError, match="far too many"):
+        Hopfield("storkey").fit(rng.choice([-1, 1], (9200, 8)))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
 from sklearn import neural_network
 from sklearn.datasets import load_iris, make_moons
 from sklearn.exceptions import ConvergenceWarning
@@ -295,3 +296,18 @@ def test_weights_of_the_wrong_shape_are_refused():
     model.coefs_[1] = np.ones((4, 1))
     with pytest.raises(ValueError, match=r"shapes \[\(2, 3\), \(3, 1\)\]"):
         model.predict(MIDGES)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_row_of_several_labels_is_right_only_if_all_are(rng):
+    X = rng.normal(size=(40, 3))
+    Y = (X > 0).astype(int)
+    model = MLPClassifier(4, max_iter=5, learning_rate_init=0.05, random_state=0).fit(X, Y)
+    right = model.predict(X) == Y
+    assert right.all(axis=1).mean() < right.mean()
+    for form in Y, Y > 0, csr_matrix(Y):
+        assert model.score(X, form) == right.all(axis=1).mean()
+    with pytest.raises(ValueError, match="its columns"):
+        MLPClassifier().partial_fit(X, Y, classes=[7, 8, 9])
+    with pytest.raises(ValueError, match="n_pieces"):
+        MLPClassifier(n_pieces=5).fit(X, Y)

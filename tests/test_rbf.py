@@ -184,3 +184,12 @@ def test_lms_does_not_depend_on_the_offset_of_the_targets(rng):
     X, model = rng.normal(size=(200, 2)), RBFRegressor(solver="lms", random_state=0)
     near = model.fit(X, X[:, 0]).predict(X)
     assert_allclose(model.fit(X, X[:, 0] + 1000).predict(X) - 1000, near, atol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-100, 1e100, 1e160])
+def test_the_chosen_ridge_does_not_depend_on_the_targets_units(rng, scale):
+    X = rng.normal(size=(200, 2))
+    y = np.sin(X[:, 0]) + rng.normal(size=200) / 5
+    plain, scaled = (RBFRegressor(random_state=0).fit(X, y * by) for by in (1, scale))
+    assert scaled.ridge_ == pytest.approx(plain.ridge_)
+    np.testing.assert_allclose(scaled.predict(X) / scale, plain.predict(X), atol=1e-7)

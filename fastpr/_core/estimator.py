@@ -9,7 +9,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.labels import as_labels, codes_in, looked_up, require_countable
+from fastpr._core.labels import (
+    as_labels,
+    codes_in,
+    is_label_matrix,
+    label_matrix,
+    looked_up,
+    require_countable,
+)
 
 
 class Estimator(BaseEstimator):
@@ -96,11 +103,12 @@ class Classifier(ClassifierMixin, Estimator):
         return known, codes_in(known, self._class_targets(y), rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows that are predicted right."""
-        found, true = np.asarray(self.predict(X)), np.asarray(y)
+        """The share of the rows that are predicted right, in all their columns."""
+        found = np.asarray(self.predict(X))
+        true = label_matrix(y, len(found)) if is_label_matrix(y) else np.asarray(y)
         is_alike = found.shape == true.shape and found.dtype.kind == true.dtype.kind in "iubU"
-        if is_alike and sample_weight is None and len(true):  # scikit-learn would sort both
-            return float((found == true).mean())
+        if is_alike and true.ndim == 1 and sample_weight is None and len(true):
+            return float((found == true).mean())  # scikit-learn would sort both
         from sklearn.metrics import accuracy_score
 
         require_countable(true)

@@ -157,11 +157,13 @@ def is_label_matrix(y: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-def label_matrix(y: Any, n_rows: int) -> Array:
-    """Several labels a row, as int32 columns of 0 and 1."""
+def label_matrix(y: Any, n_rows: int, classes: Any = None) -> Array:
+    """Several labels a row, as int32 columns of 0 and 1. Their classes are their numbers."""
     table = as_floats(as_table(y.toarray() if hasattr(y, "toarray") else y, "y"), FLOAT64, "y")
     if len(table) != n_rows or not ((table == 0) | (table == 1)).all():
         raise ValueError(f"y with several columns must have {n_rows} rows of only 0 and 1")
+    if classes is not None and not np.array_equal(classes, known := np.arange(table.shape[1])):
+        raise ValueError(f"classes of a matrix y are its columns, {known}: leave them out")
     return table.astype(np.int32)
 
 

@@ -89,7 +89,7 @@ class MLPClassifier(Classifier, Network):
                 "y must have the form that it had before: labels, or columns of 0 and 1"
             )
         if is_matrix:
-            table = label_matrix(y, len(rows))
+            table = label_matrix(y, len(rows), classes)
             found = {"classes_": np.arange(table.shape[1]), "_is_multilabel": True}
             return table, table.shape[1], found
         if classes is not None or (goes_on and hasattr(self, "classes_")):
@@ -117,7 +117,7 @@ class MLPClassifier(Classifier, Network):
         self, X: ArrayLike, y: ArrayLike, classes: Any = None, sample_weight: Any = None
     ) -> Self:
         """Train for one epoch more. The first call needs every class."""
-        if classes is None and not hasattr(self, "classes_"):
+        if classes is None and not (hasattr(self, "classes_") or is_label_matrix(y)):
             raise ValueError("classes must be passed on the first call to partial_fit")
         return self._train(X, y, sample_weight, True, classes)
 

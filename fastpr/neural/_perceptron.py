@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
 
 from fastpr._core.checks import (
     FLOAT64,
@@ -217,10 +216,8 @@ class Perceptron(Classifier):
         is_first = not hasattr(self, "n_features_in_")
         rows = _read(X) if is_first else self._new_rows(X, None, _read)
         if is_label_matrix(y):
-            targets = label_matrix(y, len(rows))
+            targets = label_matrix(y, len(rows), classes)
             known = np.arange(targets.shape[1])
-            if classes is not None and not np.array_equal(classes, known):
-                raise ValueError(f"classes of a matrix y are its columns, {known}: leave them out")
         else:
             known, codes = self._known_codes(y, rows, classes)
             targets = codes[:, None]
@@ -315,12 +312,6 @@ class Perceptron(Classifier):
         if self._n_columns > 1:
             return (sums > 0).astype(int)
         return self._named((sums > 0).astype(np.intp) if sums.ndim == 1 else greatest)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows that are predicted right, in all their columns."""
-        if is_label_matrix(y):
-            return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
-        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

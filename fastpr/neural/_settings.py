@@ -111,6 +111,8 @@ def architecture(options: Any, usual_output: str) -> tuple[tuple[int, ...], tupl
             "layers, and perhaps one more for the output"
         )
     kinds = tuple(map(activation_name, [*names, usual_output][: len(sizes) + 1]))
+    if options.n_pieces != 2 and "maxout" not in kinds:
+        raise ValueError("n_pieces belongs to activation='maxout', which no layer has")
     is_entropy = options.loss == "log_loss"
     if "softmax" in kinds[: -1 if is_entropy else None]:
         raise ValueError("softmax can be only the output of a classifier with loss='log_loss'")

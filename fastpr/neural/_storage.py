@@ -122,7 +122,7 @@ def storkey(packed: Array, units: int) -> Net:
             dsyr2k(growth, X.T, G.T, growth, weights.T, overwrite_c=True)
         np.fill_diagonal(weights, 0)
     net = dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
-    if not np.isfinite(net.noise_floor).all():
+    if not net.noise_floor.max() < _LARGEST * _EPSILON:
         raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
     return net
 

@@ -13,7 +13,15 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, as_floats, finite_extent, frozen, in_range, storage_type
+from fastpr._core.checks import (
+    Array,
+    as_floats,
+    finite_extent,
+    frozen,
+    in_range,
+    power_of_two_below,
+    storage_type,
+)
 from fastpr._core.class_moments import ClassMoments, block_moments, merge_moments
 from fastpr._core.discriminants import Linear
 from fastpr._core.linalg import unit_diagonals
@@ -77,6 +85,9 @@ def _normal_equations(fit: Fit, moments: ClassMoments) -> tuple[Array, Array, Ar
 
 def with_best_ridge(fit: Fit) -> Fit:
     """The greatest whose leave-one-out error, on evenly spaced rows, is within 2% of the least."""
+    if (peak := float(np.abs(fit.targets).max())) and not 1e-50 < peak < 1e50:
+        moderate = fit._replace(targets=fit.targets * power_of_two_below(peak))
+        return fit._replace(ridge=with_best_ridge(moderate).ridge)
     fit = fit._replace(moments=(moments := _moments(fit)))
     if not moments.is_sound():
         return fit._replace(ridge=_LEAST_RIDGE * len(fit.targets))
