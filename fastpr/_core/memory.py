@@ -37,17 +37,16 @@ def require_memory(needed: int, what: str, cure: str) -> None:
         )
 
 
-def _aligned(allocate: Any, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Starts on a cache line, unless tiny. A vector that straddles two lines costs two loads."""
     if (size := math.prod(shape)) <= _UNALIGNED_ITEMS:
-        return np.asarray(allocate(shape, dtype))
-    buffer = allocate(size * np.dtype(dtype).itemsize + 64, np.uint8)
+        return np.empty(shape, dtype)
+    buffer = np.empty(size * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    return _aligned(np.empty, shape, dtype)
-
-
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
-    return _aligned(np.zeros, shape, dtype)
+    """Written at once: a fresh page that a kernel reads and then writes would fault twice."""
+    zeros = aligned_empty(shape, dtype)
+    zeros.fill(0)
+    return zeros

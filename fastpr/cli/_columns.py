@@ -15,6 +15,7 @@ from fastpr.cli._numbers import (
     WITH_UNIT,
     careful_values,
     decimal_mark,
+    is_number_like,
     plain_values,
     tidied,
     unit_of,
@@ -54,7 +55,8 @@ def _stray_error(table: Table, column: int, cells: pl.Series, strays: pl.Series)
         elif not row and table.lines[0] > 1:  # the rows may start further down
             leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
             last = table.lines[leading - 1]
-            cures.insert(0, f"--skip-lines 1-{last - 1} if line {last} is the header")
+            if not any(is_number_like(text) for text in table.frame().row(leading - 1) if text):
+                cures.insert(0, f"--skip-lines 1-{last - 1} if line {last} is the header")
     return ValueError(
         f"{table.place(row)}: {quoted(cell)} in column {quoted(name)} is not a finite number"
         f"{others}. Mend it, or pass {', '.join(cures[:-1])} or {cures[-1]}"

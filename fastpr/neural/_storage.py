@@ -23,7 +23,6 @@ from fastpr.neural._sweep import Net
 _EPSILON = float(np.finfo(np.float64).eps)
 _GRAM_CONDITION = 300  # up to this, the Gram matrix's inverse serves for the far slower SVD
 _MOST_PAIRED = 2**15  # units, from which overlaps outgrow int16
-_STORKEY_BLOCK = 64
 _LARGEST = 1e250  # leaves room for sums over all pairs of units
 
 
@@ -112,14 +111,15 @@ def _storkey_partners(job: Job, term: Product, X: Array, G: Array, diagonal: Arr
 def storkey(packed: Array, units: int) -> Net:
     """Each pattern is an update of rank two, so a block of them takes two matrix products."""
     _require_floats(3 * units * units, "Storkey's rule")
-    weights, size = np.zeros((units, units)), min(_STORKEY_BLOCK, units)
+    # Longer blocks make fewer passes over the weights, but cost more within each.
+    weights, size = np.empty((units, units)), min(units, max(64, units // 5), 256)
     for first in range(0, len(packed), size):
         X = unpack(packed[first : first + size], units)
         growth = (1 + 2 / units) ** len(X)
         with serial_blas():  # BLAS sees the transposes, and keeps only our lower triangle
             G = dsymm(1.0, weights.T, X.T).T if first else np.zeros_like(X)
             _storkey_partners(1, 0, Product(), X, G, np.zeros(units))
-            dsyr2k(growth, X.T, G.T, growth, weights.T, overwrite_c=True)
+            dsyr2k(growth, X.T, G.T, growth if first else 0, weights.T, overwrite_c=True)
         np.fill_diagonal(weights, 0)
     net = dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
     if not net.noise_floor.max() < _LARGEST * _EPSILON:
