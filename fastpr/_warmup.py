@@ -72,7 +72,8 @@ def _warm_models(wide: Array) -> None:
     for transformer in features.PCA(2), features.PCA(9), features.Fuzzifier():
         transformer.fit_transform(wide[:20]), transformer.fit_transform(wide[:99])
     features.PCA(2).fit(rows).score(rows)
-    features.PCA(2).fit(wide).transform(wide.astype(np.int64))
+    for integers in wide.astype(np.int64), wide.astype(np.int32):
+        features.PCA(2).fit(integers).transform(integers)
     for kind in "full", "pooled", "diagonal":
         model = classify.GaussianBayes(kind).fit(rows, labels)
         model.predict(rows), model.predict_proba(rows), model.decision_function(rows)

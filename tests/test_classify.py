@@ -227,3 +227,12 @@ def test_fast_wrappers_equal_the_generic_route(rng, model, grain, search):
     plain = select(X, y, 3, model, search, scoring=lambda m, X, y: m.score(X, y), **options)
     assert_array_equal(fast.history["support"], plain.history["support"])
     assert_allclose(fast.history["score"], plain.history["score"])
+
+
+@pytest.mark.parametrize("offset", [0, 2**60])
+def test_neighbors_keep_the_last_digits_of_integers(offset):
+    X = np.array([[0], [3], [10]]) + offset
+    model = KNeighborsClassifier(1).fit(X, [0, 1, 2])
+    X += 1  # the model has its own copy
+    assert model.kneighbors(X)[0].ravel().tolist() == [1, 1, 1]
+    assert model.predict(X).tolist() == [0, 1, 2]

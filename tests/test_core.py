@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastpr._core import memory
 from fastpr._core.blocks import RowBlocks
-from fastpr._core.checks import extent_of, frozen
+from fastpr._core.checks import as_floats, extent_of, frozen, storage_type
 from fastpr._core.jit import Kernel
 from fastpr._core.kdtree import LEAF_ROWS, build_tree
 from fastpr._core.launch import scratch
@@ -175,3 +175,13 @@ def test_vector_maths_is_within_four_ulps_everywhere(rng, function, dtype):
     finite = np.isfinite(rounded)
     assert_array_equal(found[~finite], rounded[~finite])
     assert (np.abs(found[finite] - true[finite]) <= 4 * np.spacing(np.abs(rounded[finite]))).all()
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i4", "u1", ">i8", "u8"])
+def test_long_integer_tables_convert_as_numpy_does(rng, dtype):
+    limits = np.iinfo(dtype)
+    native = np.dtype(dtype).newbyteorder("=")
+    X = rng.integers(limits.min, limits.max, (4001, 37), native, endpoint=True).astype(dtype)
+    found = as_floats(X, storage_type(X), "X")
+    assert found.dtype == storage_type(X)
+    assert np.array_equal(found, X.astype(found.dtype))

@@ -33,7 +33,8 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Exponents whose squares leave room above for long weighted sums, and below for last digits.
 _HIGHEST, _LOWEST = 400, -450
 EXACT_FLOAT32 = 2**24  # float32 holds every whole number up to this
-_SCAN_ITEMS = 1 << 17
+_SCAN_ITEMS, _CONVERTED_ITEMS = 1 << 17, 1 << 14
+_KERNEL_INTEGERS = tuple(map(np.dtype, ("i8", "i4", "u1")))  # the usual ones convert on all threads
 # The plain types come first, because a test against an abstract one is slow.
 INTEGER, REAL = (int, numbers.Integral), (float, int, numbers.Real)
 
@@ -97,6 +98,35 @@ def storage_type(*tables: Array) -> np.dtype[Any]:
     return FLOAT32
 
 
+@traced()
+def _convert_run(values: Memory, start: Value, count: Value, out: Memory) -> None:
+    lanes = 2 * register_lanes(out.element)
+    for at, mask in strips(count, lanes):
+        out.store(start + at, values.load(start + at, lanes, mask), mask)
+
+
+@kernel
+def _convert(job: Job, values: Array, out: Array) -> None:
+    for task in job:
+        start = task * _CONVERTED_ITEMS
+        _convert_run(values, start, min(_CONVERTED_ITEMS, values.size - start), out)
+
+
+def _converted(array: Array, dtype: np.dtype[Any], name: str) -> Array:
+    is_plain = array.flags.c_contiguous and array.flags.aligned and array.size >= _SCAN_ITEMS
+    if is_plain and array.dtype in _KERNEL_INTEGERS and dtype == storage_type(array):
+        out = np.empty(array.shape, dtype)
+        flat = frozen(np.asarray(array).reshape(-1)), out.reshape(-1)
+        _convert(-(-out.size // _CONVERTED_ITEMS), out.nbytes / 10, *flat)
+        return out
+    try:
+        with np.errstate(over="ignore"):  # the scan reports it as infinity
+            return np.array(array, dtype=dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must hold numbers, with none missing: {error}") from error
+
+
 def as_floats(array: Array, dtype: np.dtype[Any], name: str) -> Array:
     """C-ordered, aligned and read-only. No copy is made of an array that is so already."""
     if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
@@ -105,12 +135,7 @@ def as_floats(array: Array, dtype: np.dtype[Any], name: str) -> Array:
         if array.dtype.kind not in "biufO":
             raise ValueError(f"{name} must hold numbers, but has dtype {array.dtype}")
         require_memory(array.size * dtype.itemsize, f"{name} as {dtype}", "Pass fewer rows.")
-        try:
-            with np.errstate(over="ignore"):  # the scan reports it as infinity
-                array = np.array(array, dtype=dtype, order="C")
-        except (TypeError, ValueError, OverflowError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} must hold numbers, with none missing: {error}") from error
+        array = _converted(array, dtype, name)
     return frozen(array)
 
 

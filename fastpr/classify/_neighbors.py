@@ -6,7 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_choice, as_count, as_table, require_samples
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_choice,
+    as_count,
+    as_floats,
+    as_table,
+    extent_of,
+    require_samples,
+)
 from fastpr._core.estimator import Classifier
 from fastpr._core.labels import as_labels
 from fastpr._core.memory import require_memory
@@ -19,6 +28,16 @@ _POWERS = {"manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf}
 
 def _table(X: Any) -> Array:
     return as_table(X, "X")
+
+
+def _own_copy(table: Array) -> Array:
+    """As float64 where that takes no more room and loses nothing, so that no search converts it."""
+    if (
+        table.dtype == np.int64
+        and extent_of(rows := as_floats(table, FLOAT64, "X")).largest < 2**53
+    ):
+        return rows
+    return table.copy(order="C")
 
 
 class KNeighborsClassifier(Classifier):
@@ -83,7 +102,7 @@ class KNeighborsClassifier(Classifier):
         as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
         if not callable(self.weights):
             as_choice(self.weights or "uniform", "weights", ("uniform", "distance"))
-        rows = _table(X).copy(order="C")
+        rows = _own_copy(_table(X))
         classes, codes, _ = as_labels(self._class_targets(y), len(rows))
         require_samples(rows)
         index = self._index_of(rows)

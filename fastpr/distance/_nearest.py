@@ -28,7 +28,10 @@ def screens(problem: Problem) -> bool:
     """Whether the screen applies, and repays the coding of the rows."""
     if not isinstance(problem.term, Squared) or problem.B.shape[1] < 4:
         return False
-    return len(problem.B) >= 256 and 1e-100 < problem.largest < 1e100
+    return (
+        len(problem.B) >= (256 if problem.B.shape[1] < 64 else 160)
+        and 1e-100 < problem.largest < 1e100
+    )
 
 
 def useful_tree(problem: Problem, k: int) -> KDTree | None:

@@ -112,8 +112,11 @@ def stochastic(course: Course) -> str:
         course.add([loss / course.divisor + penalty, gradient, float(state[RATE])])
 
     state[RATE], state[STEP] = memory.get("rate", options.learning_rate_init), memory.get("step", 0)
-    record(*trainer.measure(order[:: -(-len(order) // _FIRST_ROWS)].copy()))
-    trainer.gradient.fill(0)
+    if "record" in memory:  # `partial_fit` goes on, so there is no epoch 0 to measure
+        course.add(memory["record"])
+    else:
+        record(*trainer.measure(order[:: -(-len(order) // _FIRST_ROWS)].copy()))
+        trainer.gradient.fill(0)
     for vector, parts in zip(trainer.room.vectors, memory.get("vectors", ()), strict=False):
         vector[:] = trainer.layout.packed(parts)
     if course.validate:
@@ -128,6 +131,7 @@ def stochastic(course: Course) -> str:
         reason = _after_epoch(course, seen)
     vectors = [trainer.layout.unpacked(vector) for vector in trainer.room.vectors[: 1 + is_adam]]
     memory.update(rate=float(state[RATE]), step=float(state[STEP]), seen=seen, vectors=vectors)
+    memory["record"] = course.records[-1]
     return reason
 
 
