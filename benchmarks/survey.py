@@ -28,7 +28,7 @@ _SHAPES = {
 }
 _SIZES = {shape: size for size, shapes in _SHAPES.items() for shape in shapes}
 _GRID = [(*shape, dtype) for shape in _SIZES for dtype in ("float32", "float64", "int64")]
-_SECONDS = 0.02
+_SECONDS, _ROUNDS = 0.01, 3  # the sides take turns, so that a noisy spell spoils only one round
 
 
 def _call_for(name, is_peer, n_rows, width, dtype):
@@ -66,9 +66,10 @@ def _in_new_process(side, names, **variables):
 def _survey(names):
     ratios = {name: [] for name in names}
     for threads in {"OMP_NUM_THREADS": "1"}, {}:
-        ours, peer = (_in_new_process(side, names, **threads) for side in ("fastpr", "peer"))
+        runs = [_in_new_process(side, names, **threads) for side in ("fastpr", "peer") * _ROUNDS]
         for name in names:
-            for cell, mine, theirs in zip(_GRID, ours[name], peer[name], strict=True):
+            ours, peer = (np.min([run[name] for run in runs[side::2]], axis=0) for side in (0, 1))
+            for cell, mine, theirs in zip(_GRID, ours, peer, strict=True):
                 place = "{} x {}, {}".format(*cell) + (", 1 thread" if threads else "")
                 ratios[name].append(
                     (_SIZES[cell[:2]], theirs / mine, f"{place}: {mine * 1e3:.3f} ms")

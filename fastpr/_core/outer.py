@@ -206,13 +206,13 @@ def _sum_triangles(job: Job, parts: Array, rows: Array, out: Array) -> None:
         _sum_band(parts, rows, task % len(out), task // len(out) * LANES_64, out)
 
 
-def symmetric_sums(parts: Array, rows: Array) -> Array:
+def symmetric_sums(parts: Array, rows: Array, out: Array | None = None) -> Array:
     """The sums of `parts` (p, m, side, side), and of the products of `rows` (r, m, width).
 
-    The parts may be padded, and only their lower triangles count.
+    The parts may be padded, and only their lower triangles count. `out` may be the one part.
     """
     (_, count, width), cost = rows.shape, parts.size / 4
-    out = np.empty((count, width, width))
+    out = np.empty((count, width, width)) if out is None else out
     _sum_triangles(count * -(-width // LANES_64), cost + out.size, parts, rows, out)
     return out
 

@@ -110,7 +110,7 @@ def _storkey_partners(job: Job, term: Product, X: Array, G: Array, diagonal: Arr
 
 def storkey(packed: Array, units: int) -> Net:
     """Each pattern is an update of rank two, so a block of them takes two matrix products."""
-    _require_floats(3 * units * units, "Storkey's rule")
+    _require_floats(2 * units * units, "Storkey's rule")
     # Longer blocks make fewer passes over the weights, but cost more within each.
     weights, size = np.empty((units, units)), min(units, max(64, units // 5), 256)
     for first in range(0, len(packed), size):
@@ -121,7 +121,8 @@ def storkey(packed: Array, units: int) -> Net:
             _storkey_partners(1, 0, Product(), X, G, np.zeros(units))
             dsyr2k(growth, X.T, G.T, growth if first else 0, weights.T, overwrite_c=True)
         np.fill_diagonal(weights, 0)
-    net = dense(symmetric_sums(weights[None, None], np.empty((0, 1, units)))[0])
+    symmetric_sums(weights[None, None], np.empty((0, 1, units)), out=weights[None])
+    net = dense(weights)
     if not net.noise_floor.max() < _LARGEST * _EPSILON:
         raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
     return net
