@@ -118,6 +118,7 @@ CASES = {
     "pca-1Mx32": Case(Components(8), (1_000_000, 32), F64),
     "pca-150x4": Case(Components(2), (150, 4), F64),
     "pca-fashion": Case(Components(50), "fashion", F32),
+    "pca-60kx784": Case(Components(50), (60_000, 784), F32),
     "pca-mfeat": Case(Components(8), "mfeat", F64),
     "pca-200x20k": Case(Components(10), (200, 20_000), F64, 1),
     "pca-2000x5000": Case(Components(10), (2000, 5000), F64, 1),
@@ -161,5 +162,6 @@ CASES = {
     "hopfield-projection": Case(Memory("projection", "sync"), (200, 1024), F32, 5),
     "hopfield-storkey": Case(Memory("storkey", "sync"), (150, 1024), F32, 5),
     "hopfield-continuous": Case(Salesman(), (10, 2), F64, 5),
+    "hopfield-one-tour": Case(Salesman(1), (10, 2), F64, 5),
     "command-1Mx16": Case(Command(8), (1_000_000, 16), F64, 3),
 }

@@ -96,7 +96,8 @@ class Salesman:
     width, step, loss_name = 0.02, 0.002, "cost"
 
     def __str__(self):
-        return f"`ContinuousHopfield`, a tour, {self.n_starts} starts, {self.n_steps} steps"
+        starts = "one start" if self.n_starts == 1 else f"{self.n_starts} starts"
+        return f"`ContinuousHopfield`, a tour, {starts}, {self.n_steps} steps"
 
     def problem(self, X):
         distances, same = np.linalg.norm(X[:, None] - X, axis=2), np.eye(len(X))
