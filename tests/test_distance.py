@@ -273,7 +273,7 @@ def test_bad_options_are_named(options, message):
 
 
 def test_a_matrix_too_big_for_memory_is_refused():
-    with pytest.raises(MemoryError, match=r"needs 35,999,988,000,000 bytes.*memmap"):
+    with pytest.raises(MemoryError, match=r"need 35,999,988,000,000 bytes.*memmap"):
         pdist(np.zeros((3_000_000, 1)))
 
 
