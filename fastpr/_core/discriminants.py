@@ -17,7 +17,7 @@ from fastpr._core.data import is_dask
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
-from fastpr._core.panels import load_panel, panel_lanes, store_panel
+from fastpr._core.panels import load_panel, store_panel
 from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
     BOOL,
@@ -41,7 +41,7 @@ from fastpr._core.simd import (
 )
 from fastpr._core.target import COLUMNS, LANES_64, PANEL_32, PANEL_64, PANEL_BYTES
 from fastpr._core.terms import Product
-from fastpr._core.tile import lane_sums, panel_size, row_starts, tile
+from fastpr._core.tile import lane_sums, panel_lanes, panel_size, row_starts, tile
 from fastpr._core.vmath import exp, log
 
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
@@ -49,7 +49,7 @@ _TASK_COST, _CONVERTED_ITEMS = 100e3, 1 << 17
 _FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
 
 
-def products(
+def _products(
     panel: Memory,
     width: Value,
     centre: Callable[[Value], Operand],
@@ -85,7 +85,7 @@ class Linear(NamedTuple):
         for first, size in groups():
             rows = [minimum(first + offset, count - 1) for offset in range(size)]
             starts = [row * width for row in rows]
-            totals = products(panel, width, self.centre.__getitem__, self.weights, starts)
+            totals = _products(panel, width, self.centre.__getitem__, self.weights, starts)
             for row, total in zip(rows, totals, strict=True):
                 out.store(row * lanes, total + self.constants[row])
 
@@ -130,7 +130,7 @@ class Quadratic(NamedTuple):
             for top in loop(0, height, COLUMNS):
                 starts = [(label * height + top + row) * width for row in range(COLUMNS)]
                 reach = minimum(top + COLUMNS, width)
-                for total in products(panel, reach, centre, self.weights, starts):
+                for total in _products(panel, reach, centre, self.weights, starts):
                     squares.value = muladd(total, total, squares.value)
             out.store(label * lanes, muladd(squares.value, -0.5, self.constants[label]))
 
@@ -177,7 +177,7 @@ class Subspace(NamedTuple):
             panel.store(at * lanes, panel.load(at * lanes, lanes) - self.centre[at])
         for top in loop(0, count, AXES_AT_ONCE):
             starts = [(top + row) * width for row in range(AXES_AT_ONCE)]
-            parts = products(panel, width, lambda _: 0, self.weights, starts)
+            parts = _products(panel, width, lambda _: 0, self.weights, starts)
             for row, part in enumerate(parts):
                 add_square(part, self.gains[top + row])
             for at in loop(0, width):

@@ -15,13 +15,9 @@ from fastpr._core.simd import (
     traced,
     when,
 )
-from fastpr._core.tile import pack, row_starts, transpose
+from fastpr._core.tile import pack_run, panel_lanes, transpose
 
 _NARROW = 4
-
-
-def panel_lanes(panel: Memory) -> int:
-    return 2 * register_lanes(panel.element)
 
 
 def _by_width(width: Value, is_whole: Value) -> Iterator[int | None]:
@@ -35,10 +31,10 @@ def _by_width(width: Value, is_whole: Value) -> Iterator[int | None]:
 
 @traced()
 def load_panel(rows: Memory, first: Value, stop: Value, panel: Memory) -> None:
-    lanes, start_of = panel_lanes(panel), row_starts(rows, first, stop)
+    lanes = panel_lanes(panel)
     for width in _by_width(rows.shape[1], first + lanes <= stop):
         if width is None:
-            pack(rows, lambda lanes: map(start_of, lanes), rows.shape[1], panel, 0, lanes)
+            pack_run(rows, first, stop, panel, 0)
             continue
         run = rows.load(first * width, lanes * width)
         for column in range(width):

@@ -105,11 +105,17 @@ def row_starts(rows: Memory, first: Value, stop: Value) -> Callable[[Operand], V
     return lambda offset: minimum(first + offset, stop - 1) * rows.shape[1]
 
 
-@traced()
-def pack_rows(rows: Memory, first: Value, stop: Value, panels: Memory, at: Value) -> None:
+def panel_lanes(panel: Memory) -> int:
+    return 2 * register_lanes(panel.element)
+
+
+def pack_run(rows: Memory, first: Value, stop: Value, panels: Memory, at: Operand) -> None:
     """Pack one panel of consecutive rows, starting at `first`."""
-    start_of, lanes = row_starts(rows, first, stop), 2 * register_lanes(panels.element)
-    pack(rows, lambda lanes: map(start_of, lanes), rows.shape[1], panels, at, lanes)
+    start_of = row_starts(rows, first, stop)
+    pack(rows, lambda lanes: map(start_of, lanes), rows.shape[1], panels, at, panel_lanes(panels))
+
+
+pack_rows = traced()(pack_run)  # for kernels
 
 
 def tile(

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_flag
-from fastpr._core.labels import Labels, as_labels, label_matrix, printable, shared_classes
+from fastpr._core.labels import (
+    Labels,
+    as_labels,
+    is_label_matrix,
+    label_matrix,
+    printable,
+    shared_classes,
+)
 from fastpr.plot._classifier import _limits
 from fastpr.plot._rows import (
     add_legend,
@@ -103,7 +110,7 @@ def perceptron(
     model._new_rows(X)  # checks the columns' names
     names = column_names(X, 2)
     rows = finite_columns(table, shown, [0, 1], names)
-    is_matrix = np.ndim(y) == 2 and np.shape(y)[1] > 1
+    is_matrix = is_label_matrix(y)
     labels = (_patterns if is_matrix else shown_labels)(y, len(table), shown)
     known = labels.names if is_matrix else model.classes_
     classes, units, own = shared_classes(known, labels.names, "y and the model's classes")
