@@ -169,9 +169,11 @@ class FuzzyIndex:
         return lambda: fuzzy_index(*data)
 
     def run_numpy(self, data):
+        least = np.finfo(data[0].dtype).epsneg
+
         def fuzziness(rows):
             gaps = rows - rows.mean(axis=0)
-            m = _s_curve(gaps / (2 * abs(gaps).max(axis=0)) + 0.5).clip(1e-300, 1 - 1e-16)
+            m = _s_curve(gaps / (2 * abs(gaps).max(axis=0)) + 0.5).clip(least, 1 - least)
             return -(m * np.log2(m) + (1 - m) * np.log2(1 - m)).mean(axis=0)
 
         def call():

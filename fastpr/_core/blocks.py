@@ -14,13 +14,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, frozen, greatest
 from fastpr._core.points import NO_FLOATS, Points
 
 Result = TypeVar("Result")
 # One thread passes over a block well within a second, and its row numbers fit in int32.
 _BLOCK_ITEMS = 1 << 27
 _BLOCK_ROWS = 1 << 23
+_NO_LABELS = frozen(np.empty(0, np.int32))
 
 
 @dataclass(slots=True)
@@ -33,6 +34,15 @@ class Block:
     targets: Array | None = None
     state: Any = None
     is_resident: bool = True  # if not, `state` must not refer to the points, which are passing by
+
+    def labels(self, n_classes: int) -> Array:
+        """The targets, safe for a kernel to index with. Empty if there are none."""
+        if self.targets is None:
+            return _NO_LABELS
+        labels = np.ascontiguousarray(self.targets, np.int32)
+        if greatest(labels.view(np.uint32)) >= n_classes:
+            raise ValueError(f"class numbers must be from 0 to {n_classes - 1}")
+        return frozen(labels)
 
 
 def _listed(block: Block, function: Callable[..., Result], *args: Any) -> list[Result]:

@@ -46,6 +46,11 @@ def frozen(array: Array) -> Array:
     return view
 
 
+def greatest(values: Array) -> Any:
+    """`values.max()`, whose fixed cost is five times this. NumPy copies a read-only array."""
+    return values.item(values.argmax())
+
+
 def _has_masked(data: Any) -> bool:
     return isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data)
 
@@ -275,6 +280,12 @@ def power_of_two_below(value: float, exponent: int = 0) -> float:
     return math.ldexp(1, min(exponent - math.frexp(value)[1], 1023))
 
 
+def out_of_range(names: str) -> OverflowError:
+    return OverflowError(
+        f"overflow: {names} has values too large or too small to compute with: rescale them"
+    )
+
+
 @contextlib.contextmanager
 def in_range(names: str) -> Iterator[None]:
     """A block or decorator for NumPy arithmetic that only extreme input takes out of range."""
@@ -282,9 +293,7 @@ def in_range(names: str) -> Iterator[None]:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
             yield
     except FloatingPointError as error:
-        raise OverflowError(
-            f"overflow: {names} has values too large or too small to compute with: rescale them"
-        ) from error
+        raise out_of_range(names) from error
 
 
 def unscaled_squares(squares: Any, scale: float) -> Any:

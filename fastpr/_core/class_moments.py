@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, extent_of, frozen, require_samples, scale_for_squares
+from fastpr._core.checks import (
+    Array,
+    as_floats,
+    extent_of,
+    frozen,
+    greatest,
+    require_samples,
+    scale_for_squares,
+    storage_type,
+)
 from fastpr._core.data import Data
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
@@ -28,7 +37,7 @@ from fastpr._core.outer import (
     part_count,
     symmetric_sums,
 )
-from fastpr._core.points import Points, point_strip, prefetch_point
+from fastpr._core.points import NO_FLOATS, Points, point_strip, prefetch_point
 from fastpr._core.simd import (
     F64,
     I32,
@@ -48,10 +57,34 @@ from fastpr._core.simd import (
 from fastpr._core.target import PANEL_64
 
 _MOST_PARTS, _PART_COST = 16, 50e3
+_MOST_DIRECT = 1 << 20  # items that are surely one block, and need no source
 _LEAST_WORDED = 48  # fewer columns do not repay the copy as words
-_NO_LABELS = frozen(np.empty(0, np.int32))
 _NO_COLUMNS = frozen(np.empty((0, 0)))
 _TINY = 1e-260  # a scatter below this may have lost terms to underflow
+
+
+@helper
+def centre_means(origins: Array, offsets: Array, priors: Array, centre: Array, gaps: Array) -> None:
+    """Fill in the overall mean, and the class means less it."""
+    first = 0
+    for label in range(len(priors)):
+        first = label if priors[label] > priors[first] else first
+    for at in range(len(centre)):
+        origin, offset, middle = origins[first, at], offsets[first, at], 0.0
+        for label in range(len(priors)):
+            gaps[label, at] = (origins[label, at] - origin) + (offsets[label, at] - offset)
+            middle += priors[label] * gaps[label, at]
+        for label in range(len(priors)):
+            gaps[label, at] -= middle
+        centre[at] = origin + (offset + middle)
+
+
+@kernel
+def _centre(
+    job: Job, origins: Array, offsets: Array, priors: Array, centre: Array, gaps: Array
+) -> None:
+    for _ in job:
+        centre_means(origins, offsets, priors, centre, gaps)
 
 
 class ClassMoments(NamedTuple):
@@ -72,26 +105,29 @@ class ClassMoments(NamedTuple):
 
     @property
     def shares(self) -> Array:
-        return self.weights / self.weights.sum()
+        return self.weights / math.fsum(self.weights.tolist())
 
     @property
     def overall_mean(self) -> Array:
         return self.means[0] if len(self.weights) == 1 else self.centred(self.shares)[0]
 
+    def mean_parts(self) -> tuple[Array, Array]:
+        """Copies, in the one form that kernels compile for."""
+        return self.origins.copy(), self.offsets.copy()
+
     def centred(self, priors: Array) -> tuple[Array, Array]:
         """The overall mean, and the class means less it."""
-        first = priors.argmax()
-        gaps = (self.origins - self.origins[first]) + (self.offsets - self.offsets[first])
-        middle = (priors[:, None] * gaps).sum(axis=0)
-        return self.origins[first] + (self.offsets[first] + middle), gaps - middle
+        centre, gaps = np.empty(self.origins.shape[1]), np.empty(self.origins.shape)
+        _centre(1, 0, *self.mean_parts(), np.array(priors), centre, gaps)
+        return centre, gaps
 
     def is_sound(self) -> bool:
         """Whether no value was NaN, and no sum came near the ends of the float range."""
-        is_small = self.scatters.max() < 1e260 and np.abs(self.origins).max() < 1e120
+        is_small = greatest(self.scatters) < 1e260 and greatest(abs(self.origins)) < 1e120
         return bool(is_small and 1e-20 < sum(self.weights.tolist()) < 1e40)
 
     def of_classes(self, kept: Array) -> "ClassMoments":
-        if kept.all():
+        if np.count_nonzero(kept) == len(kept):
             return self
         scatters = self.scatters[kept] if len(self.scatters) == len(kept) else self.scatters
         weights, origins, offsets = (part[kept] for part in self[:3])
@@ -258,9 +294,6 @@ def block_moments(
     block: Block, n_classes: int, kind: str, extra: Array = _NO_COLUMNS
 ) -> ClassMoments:
     """`extra` has float64 columns to put after the points' own. Unsound sums are not finite."""
-    labels = _NO_LABELS if block.targets is None else frozen(np.ascontiguousarray(block.targets))
-    if len(labels) and labels.view(np.uint32).max() >= n_classes:
-        raise ValueError(f"class numbers must be from 0 to {n_classes - 1}")
     n_rows, width = block.points.n_rows, block.points.n_features + extra.shape[1]
     side, triangles = padded(width), {"full": n_classes, "pooled": 1, "diagonal": 0}[kind]
     cost = outer_cost(n_rows, width) if triangles else n_rows * (4 + width / 3)
@@ -271,7 +304,7 @@ def block_moments(
     running = aligned_zeros((parts, n_bands, n_classes, 4, side))
     out = aligned_zeros((parts, triangles, side, side))
     data = block.points, block.weights, extra
-    _accumulate(parts * n_bands, cost, data, labels, n_rows, running, out)
+    _accumulate(parts * n_bands, cost, data, block.labels(n_classes), n_rows, running, out)
     origins, offsets, squares, weights = running[:, 0, :, :, :width].transpose(2, 0, 1, 3)
     if _may_have_underflowed(squares, block.points):
         weights.fill(math.nan)
@@ -284,7 +317,7 @@ def block_moments(
 
 
 def _may_have_underflowed(squares: Array, points: Points) -> bool:
-    if points.values.dtype != np.float64 or len(points.gains) or squares.min() >= _TINY:
+    if points.values.dtype != np.float64 or len(points.gains) or -greatest(-squares) >= _TINY:
         return False
     if squares.max(axis=(0, 1)).min() >= _TINY:
         return False
@@ -310,7 +343,13 @@ def class_moments(
     width = rows.shape[1]
     needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
     require_memory(needed, "the covariances", "Use fewer columns.")
-    for is_surveyed in False, True:
+    is_plain = type(rows) is np.ndarray and sample_weight is None and rows.size <= _MOST_DIRECT
+    if is_plain:
+        points = Points(as_floats(rows, storage_type(rows), "X"))
+        found = block_moments(Block(0, points, NO_FLOATS, codes), n_classes, kind)
+        if found.is_sound():
+            return found
+    for is_surveyed in [True] if is_plain else [False, True]:
         data = Data(rows, sample_weight, targets=codes, is_surveyed=is_surveyed)
         try:
             found = data.source.reduce(block_moments, merge_moments, n_classes, kind)

@@ -1,7 +1,8 @@
-"""The distinct values of a long array that has few, by hashing each item's bytes.
+"""The distinct values of an array: by counting close integers, or by hashing if there are few.
 
-Each part of the array numbers its items in order of appearance. Only the parts' first appearances
-are compared as values, so equal values with different bytes, such as 0.0 and -0.0, still meet.
+In hashing, each part of the array numbers its items in order of appearance. Only the parts' first
+appearances are compared as values, so equal values with different bytes, such as 0.0 and -0.0,
+still meet.
 """
 
 import math
@@ -12,12 +13,45 @@ import numpy as np
 from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
+from fastpr._core.noise import GOLDEN
 
 Distinct = tuple[Array, Array, Array]  # the values in order, each item's place, and the counts
 
 _PART, _MOST_DISTINCT, _SLOT_BITS = 1 << 17, 1 << 12, 14
 _SLOTS, _SHIFT = 1 << _SLOT_BITS, np.uint64(64 - _SLOT_BITS)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its products have well mixed high bits
+_GOLDEN = np.uint64(GOLDEN % 2**64)  # its products have well mixed high bits
+
+
+@kernel
+def _count(job: Job, values: Array, codes: Array, found: Array) -> None:
+    """`found` gets the values in one row and their counts in another, and last of all how many."""
+    for _ in job:
+        low = high = values[0]
+        for at in range(len(values)):
+            low, high = min(low, values[at]), max(high, values[at])
+        span = high - low + 1 if 0 <= high - low < 2 * len(values) else 0  # it may have wrapped
+        table, count = scratch(job, span, np.int64), 0
+        for at in range(span):
+            table[at] = 0
+        for at in range(len(values) if span else 0):
+            table[np.uint64(values[at] - low)] += 1
+        for at in range(span):
+            if table[at]:
+                found[0, count], found[1, count] = low + at, table[at]
+                table[at], count = count, count + 1
+        for at in range(len(values) if span else 0):
+            codes[at] = table[np.uint64(values[at] - low)]
+        found[-1, -1] = count
+
+
+def close_distinct(values: Array) -> Distinct | None:
+    """Of integers that int64 holds. None if their range is far wider than their number."""
+    codes, found = np.empty(len(values), np.int32), np.empty((2, len(values) + 1), np.int64)
+    _count(1, 0, frozen(values.astype(np.int64, "C", copy=not values.flags.aligned)), codes, found)
+    count = found.item(-1)
+    return (
+        (found[0, :count].astype(values.dtype), codes, found[1, :count].copy()) if count else None
+    )
 
 
 def _slot_for(words: Array, row: int, width: int, slots: Array, firsts: Array) -> int:

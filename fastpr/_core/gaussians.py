@@ -4,13 +4,16 @@ Everything is worked out in units of each column's spread, so the features' own 
 """
 
 import contextlib
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastpr._core.checks import Array, in_range
-from fastpr._core.class_moments import ClassMoments
+from fastpr._core.checks import Array, greatest, in_range, out_of_range
+from fastpr._core.class_moments import ClassMoments, centre_means
 from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
+from fastpr._core.jit import kernel
+from fastpr._core.launch import Job, scratch
 from fastpr._core.linalg import are_nearly_flat, independent_columns, inverse_factors, nullities
 from fastpr._core.threads import serial_blas
 
@@ -34,21 +37,64 @@ def pooled_covariance(moments: ClassMoments, priors: Array) -> Array:
     return np.einsum("c,c...->...", factors, moments.scatters)
 
 
-@in_range("X or sample_weight")
+@kernel
+def _find_units(
+    job: Job, moments: tuple[Array, ...], priors: Array, columns: Array, gaps: Array, out: Array
+) -> None:
+    """The columns that vary come first in `columns`, whose last item counts them.
+
+    `out` gets their units, and then each scatter's weight times those.
+    """
+    weights, origins, offsets, squares = moments
+    shares, total = scratch(job, len(weights), np.float64), 0.0
+    for _ in job:
+        for label in range(len(weights)):
+            total += weights[label]
+        for label in range(len(weights)):
+            shares[label] = weights[label] / total
+        centre_means(origins, offsets, shares, out[0], gaps)
+        count = 0
+        for at in range(out.shape[1]):
+            within = between = 0.0
+            for label in range(len(weights)):
+                within += squares[label, at] if label < len(squares) else 0
+                between += shares[label] * gaps[label, at] ** 2 if weights[label] > 0 else 0
+            within /= total
+            if within + between != 0:
+                is_spread = within > 1e-200 * between or not between < math.inf
+                unit = math.sqrt(within + 0 * between if is_spread else between)
+                columns[count], out[0, count], count = at, unit, count + 1
+        centre_means(origins, offsets, priors, out[1], gaps)
+        for label in range(len(squares)):
+            weight = weights[label] if len(squares) == len(weights) else total
+            for at in range(count):
+                out[1 + label, at] = (weight if weight > 0 else 1) * out[0, at]
+        columns[-1] = count
+
+
 def standardised(moments: ClassMoments, priors: Array) -> Standardised:
-    scatters, is_full = moments.scatters, moments.scatters.ndim == 3
-    gaps = moments.centred(moments.shares)[1] * (moments.weights > 0)[:, None]
-    within = (np.einsum("cii->i", scatters) if is_full else scatters.sum(0)) / moments.weights.sum()
-    between = np.einsum("c,ci->i", moments.shares, gaps * gaps)
-    columns = np.flatnonzero(within + between)
-    units = np.sqrt(np.where(within > 1e-200 * between, within, between)[columns])
-    if len(columns) < len(within):
-        moments = moments.of_columns(columns)
-    weights = moments.weights if len(scatters) == len(priors) else moments.weights.sum()[None]
-    weights = np.where(weights > 0, weights, 1)[:, None] * units
-    covariances = moments.scatters / (weights[..., None] if is_full else weights)
-    covariances /= units
-    return Standardised(columns, units, moments.centred(priors)[1] / units, covariances)
+    scatters, is_full, width = (
+        moments.scatters,
+        moments.scatters.ndim == 3,
+        moments.origins.shape[1],
+    )
+    squares = (scatters.diagonal(0, 1, 2) if is_full else scatters).copy()
+    columns, gaps = np.empty(width + 1, np.intp), np.empty((len(priors), width))
+    out, parts = (
+        np.empty((1 + len(squares), width)),
+        (moments.weights.copy(), *moments.mean_parts()),
+    )
+    _find_units(1, 0, (*parts, squares), np.array(priors), columns, gaps, out)
+    columns = columns[: columns[-1]]
+    if len(columns) < width:
+        out, gaps = out[:, : len(columns)], gaps[:, columns]
+        scatters = moments.of_columns(columns).scatters
+    if len(columns) and not greatest(out) < math.inf:
+        raise out_of_range("X or sample_weight")
+    with in_range("X or sample_weight"):
+        covariances = scatters / (out[1:, :, None] if is_full else out[1:])
+        covariances /= out[0]
+        return Standardised(columns, out[0], gaps / out[0], covariances)
 
 
 def shrunk(

@@ -122,7 +122,11 @@ class Kernel:
 
     def __call__(self, tasks: int, cost: float, *args: Any, progress: Progress = None) -> None:
         """Run `tasks` tasks, which together take about `cost` nanoseconds on one core."""
-        self.prepare(tasks, cost, *args, progress=progress)()
+        entry = self.entry_for(args)
+        if cost < WORTH_THREADS or tasks < 2:
+            entry(*SERIAL, 0, tasks, args)
+        else:
+            _run_in_waves(entry, tasks, cost, args, progress)
 
 
 kernel = Kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_table
 from fastpr._core.data import is_dask
-from fastpr._core.distinct import Distinct, few_distinct
+from fastpr._core.distinct import Distinct, close_distinct, few_distinct
 
 _LEAST_HASHED = 10_000  # fewer labels are not worth loading a kernel for
 
@@ -57,13 +57,9 @@ def _distinct_objects(values: Array) -> Distinct:
 def _distinct(values: Array) -> Distinct:
     if values.dtype == object:
         return _distinct_objects(values)
-    size = len(values)
-    if values.dtype.kind in "iu" and size and -1 <= values.min() <= values.max() < 2 * size:
-        # Counting is quicker than sorting.
-        shifted = np.add(values, 1, dtype=np.intp, casting="unsafe")
-        counts = np.bincount(shifted)
-        codes: Array = (np.cumsum(counts > 0, dtype=np.int32) - 1).take(shifted)
-        return (np.flatnonzero(counts) - 1).astype(values.dtype), codes, counts[counts > 0]
+    is_whole = values.dtype.kind in "ib" or (values.dtype.kind == "u" and values.itemsize < 8)
+    if is_whole and len(values) and (found := close_distinct(values)):
+        return found
     names, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     for label in names[names != names]:
         raise _MissingLabelError(label)

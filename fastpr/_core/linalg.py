@@ -29,11 +29,11 @@ def is_singular(eigenvalues: Array) -> bool:
     return bool(eigenvalues[0] <= 4 * len(eigenvalues) * _EPSILON * eigenvalues[-1])
 
 
-def unit_diagonals(matrices: Array, out: Array | None = None) -> tuple[Array, Array]:
+def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
     """The scales of each matrix in a stack, and the matrices over them. A zero stays zero."""
     scales = np.sqrt(matrices.diagonal(0, -2, -1))
     scales[scales == 0] = 1
-    units = np.divide(matrices, scales[..., None], out=out)
+    units = matrices / scales[..., None]
     units /= scales[..., None, :]
     return scales, units
 
@@ -56,15 +56,16 @@ def are_nearly_flat(matrices: Array, least: float) -> Array:
 
 def inverse_factors(matrices: Array) -> Array:
     """For each positive definite matrix of a stack, the lower triangle W with W'W its inverse."""
-    try:
-        factors = np.linalg.cholesky(matrices)
-    except np.linalg.LinAlgError as error:
-        raise ValueError(
-            "a covariance is singular to float64's precision: drop far outliers, or use shrinkage"
-        ) from error
-    if factors.shape[1] < 64:
-        return np.tril(np.linalg.inv(factors))
-    return np.stack([scipy.linalg.lapack.dtrtri(factor.T)[0].T for factor in factors])
+    inverses = np.empty(matrices.shape)
+    for matrix, inverse in zip(matrices, inverses, strict=True):
+        factor, failed = scipy.linalg.lapack.dpotrf(matrix.T)
+        if failed:
+            raise ValueError(
+                "a covariance is singular to float64's precision: drop far outliers, or use "
+                "shrinkage"
+            )
+        inverse[...] = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0].T
+    return inverses
 
 
 def independent_columns(within: Array, gaps: Array, flat: float = FLAT) -> Array:

@@ -1,6 +1,7 @@
 """Large allocations: refused at once if they cannot fit, and aligned where kernels stream them."""
 
 import contextlib
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -37,12 +38,17 @@ def require_memory(needed: int, what: str, cure: str) -> None:
         )
 
 
+def _lines(size: int) -> tuple[NDArray[Any], int]:
+    """A buffer with `size` bytes from a cache line on, and the place of that line."""
+    buffer = np.empty(size + 64, np.uint8)
+    return buffer, -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Starts on a cache line, unless tiny. A vector that straddles two lines costs two loads."""
     if (size := math.prod(shape)) <= _UNALIGNED_ITEMS:
         return np.empty(shape, dtype)
-    buffer = np.empty(size * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % 64)
+    return np.ndarray(shape, dtype, *_lines(size * np.dtype(dtype).itemsize))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:

@@ -1,10 +1,11 @@
 """The source of random numbers that a `random_state` stands for."""
 
-import numbers
 import threading
 from typing import Any
 
 import numpy as np
+
+from fastpr._core.checks import INTEGER
 
 
 class _Reseeded(threading.local):
@@ -17,17 +18,28 @@ class _Reseeded(threading.local):
 _reseeded = _Reseeded()
 
 
-def random_source(random_state: Any, private: bool = True) -> Any:
-    """A `private` source is used up before any of the user's code runs, so it can be reused."""
-    if random_state is None or random_state is np.random:
-        return np.random.mtrand._rand  # as in scikit-learn, np.random.seed applies
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return random_state
-    if not (isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < 2**32):
+def _is_source(random_state: Any) -> bool:
+    return isinstance(random_state, (np.random.RandomState, np.random.Generator))
+
+
+def require_random_state(random_state: Any) -> None:
+    is_seed = isinstance(random_state, INTEGER) and 0 <= int(random_state) < 2**32
+    if not (
+        is_seed or random_state is None or random_state is np.random or _is_source(random_state)
+    ):
         raise ValueError(
             "random_state must be None, an integer in [0, 2**32), a RandomState or a Generator, "
             f"got {random_state!r}"
         )
+
+
+def random_source(random_state: Any, private: bool = True) -> Any:
+    """A `private` source is used up before any of the user's code runs, so it can be reused."""
+    if random_state is None or random_state is np.random:
+        return np.random.mtrand._rand  # as in scikit-learn, np.random.seed applies
+    if _is_source(random_state):
+        return random_state
+    require_random_state(random_state)
     random = _reseeded.random if private else np.random.RandomState()
     random.seed(int(random_state))
     return random

@@ -63,9 +63,10 @@ class Classes:
         moments = self._moments(kind, self._rows if kept is None else self._rows[:, kept])
         self._shares = moments.shares if priors is None else as_priors(priors, len(self.classes))
         is_present = (self._shares > 0) & (moments.weights > 0)
-        if is_present.sum() < 2:
+        if np.count_nonzero(is_present) < 2:
             raise ValueError("y has only one class that counts, and at least 2 are needed")
-        self._shares = self._shares * is_present / self._shares[is_present].sum()
+        if priors is not None:
+            self._shares = self._shares * is_present / self._shares[is_present].sum()
         self._totals = moments.weights / moments.weight_scale
         self.moments, self.priors = moments.of_classes(is_present), self._shares[is_present]
         self.classes = self.classes[is_present]
@@ -107,7 +108,7 @@ class Classes:
         """
         flags, (columns, *_, covariances) = np.zeros(len(self.titles), np.bool_), self.standard
         if self.name in ("fisher", "wilks") and not self.ridge:
-            flags[columns] = np.einsum("cii->i", covariances) == 0
+            flags[columns] = covariances.diagonal(0, 1, 2).sum(axis=0) == 0
         return flags
 
     def _trace_criterion(self, columns: Array) -> Criterion:
@@ -129,10 +130,11 @@ class Classes:
 
     def gaussians(self, columns: Sequence[int] | Array) -> tuple[Array, Array]:
         """The standardised means and covariances, with the ridge, of some columns that vary."""
-        places, (*_, gaps, covariances) = self.standard.columns.searchsorted(columns), self.standard
-        if not np.array_equal(places, np.arange(gaps.shape[1])):
+        known, _, gaps, covariances = self.standard
+        if np.asarray(columns).tobytes() != known.tobytes():
+            places = known.searchsorted(columns)
             gaps, covariances = gaps[:, places], covariances.take(places, 1).take(places, 2)
-        return gaps, covariances + self.ridge * np.eye(len(places)) if self.ridge else covariances
+        return gaps, covariances + self.ridge * np.eye(len(columns)) if self.ridge else covariances
 
     def criterion(self, columns: Array) -> Criterion:
         """Over these columns, in this order. All of them vary."""

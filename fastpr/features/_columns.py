@@ -9,8 +9,10 @@ from fastpr._core.checks import Array
 
 def as_flags(chosen: Any, name: str, names: Array | None, width: int) -> Array:
     flags, known = np.zeros(width, np.bool_), [] if names is None else names.tolist()
+    if chosen is None:
+        return flags
     chosen = list(chosen) if isinstance(chosen, set | frozenset) else chosen
-    items = [] if chosen is None else np.ravel(np.array(chosen, object)).tolist()
+    items = np.ravel(np.array(chosen, object)).tolist()
     if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
         return np.array(items, np.bool_)
     for item in items:
@@ -43,7 +45,7 @@ class Columns(NamedTuple):
     aside: Array  # flags of the columns that are chosen without being scored
 
     def supports(self, subsets: Any) -> Array:
-        flags = np.tile(self.aside, (len(subsets), 1))
+        flags = self.aside[None].repeat(len(subsets), 0)
         flags[:, self.searched] = subsets
         return flags
 
@@ -52,6 +54,8 @@ def plan_columns(
     varies: Array, separates: Array, always: Array, never: Array, size: int
 ) -> Columns:
     """Columns that separate without error are taken first. A search ranks what could join them."""
+    if not np.count_nonzero(always | never | separates) and np.count_nonzero(varies) >= (size or 1):
+        return Columns(varies.nonzero()[0], 0, size, always)
     if (always & never).any():
         raise ValueError(f"column {(always & never).argmax()} is in both include and exclude")
     if 0 < size < always.sum():

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, greatest
 from fastpr._core.linalg import nullities
 from fastpr._core.threads import serial_blas
 from fastpr.features._forms import Walker
 from fastpr.features._sweep import Form
+from fastpr.features._ties import first_best
 
 _REVERSED_FROM = 64  # columns. With fewer, a fresh walk is as quick, and more accurate.
 
@@ -43,6 +44,12 @@ class Criterion(abc.ABC):
                 changed[np.arange(len(part)), part[:, 1]] ^= True
                 out[part[:, 0], part[:, 1]] = self.scores(changed)
         return out
+
+    def climb(self, subset: Array, candidates: Array, most: int) -> tuple[Array, Array]:
+        """From one to `most` steps that each toggle the best candidate left: columns and scores."""
+        scores = self.toggled(subset[None], candidates[None])[0]
+        columns = np.array([first_best(scores, candidates)])
+        return columns, scores[columns]
 
     def shown(self, scores: Any) -> Any:
         """The criterion's own values."""
@@ -88,11 +95,24 @@ class Swept(Criterion):
     def backward(self) -> tuple[Walker, float] | None:
         return self.forward.reversed()
 
+    def _backward_at(self, size: int) -> Walker | None:
+        """The walker of the columns left out, if that is the better one for subsets of a size."""
+        is_large = 2 * size > self.width + _REVERSED_FROM
+        return self.backward[0] if is_large and self.backward and self.backward[1] < 1e-8 else None
+
     def _walk(self, subsets: Array, toggles: bool) -> Array:
-        is_large = 2 * np.count_nonzero(subsets[0]) > self.width + _REVERSED_FROM
-        if is_large and self.backward and self.backward[1] < 1e-8:
-            return self.backward[0].walk(~subsets, toggles)
+        if backward := self._backward_at(int(np.count_nonzero(subsets[0]))):
+            return backward.walk(~subsets, toggles)
         return self.forward.walk(subsets, toggles)
+
+    def climb(self, subset: Array, candidates: Array, most: int) -> tuple[Array, Array]:
+        size = int(np.count_nonzero(subset))
+        # No more steps than one walker is sure to be the better for.
+        most = min(most, max(1, abs(size - (self.width + _REVERSED_FROM) // 2)))
+        backward = self._backward_at(size)
+        walker, start = (backward, ~subset) if backward else (self.forward, subset)
+        columns, scores = walker.climb(start, candidates, most)
+        return (columns, scores) if len(columns) else super().climb(subset, candidates, 1)
 
     def unbounded(self, subset: Array) -> UnboundedError:
         """Names the first few columns that are at fault together."""
@@ -118,14 +138,14 @@ class Swept(Criterion):
 
     def scores(self, subsets: Array) -> Array:
         scores = self._walk(subsets, False)[:, 0]
-        if np.isnan(scores).any():
+        if math.isnan(greatest(scores)):
             raise self.unbounded(subsets[np.isnan(scores).argmax()])
         return scores
 
     def toggled(self, subsets: Array, candidates: Array) -> Array:
         """Where a subset has redundant columns, dropping one that they copy is scored too low."""
         scores = np.where(candidates, self._walk(subsets, True)[:, 1:], -math.inf)
-        if math.isnan(scores.max()):
+        if math.isnan(greatest(scores)):
             row, column = np.argwhere(np.isnan(scores))[0]
             raise self.unbounded(subsets[row] | (np.arange(self.width) == column))
         return scores
@@ -135,8 +155,10 @@ class Swept(Criterion):
         if self.name == "jeffries_matusita":
             total = form.mix[-len(form.pairs) :].sum()
             return np.maximum(-2 * total * np.expm1(-scores - math.log(total)), 0)
+        if self.name != "wilks":
+            return np.maximum(scores, 0)
         with np.errstate(over="ignore"):
-            return np.exp(np.maximum(scores, 0)) if self.name == "wilks" else np.maximum(scores, 0)
+            return np.exp(np.maximum(scores, 0))
 
 
 class Traces(Criterion):

@@ -12,11 +12,11 @@ from fastpr._core.data import is_dask, whole_rows
 from fastpr._core.gaussians import Standardised, shrunk, without_redundancy
 from fastpr._core.linalg import FLAT, eigh, inverse_factors
 from fastpr._core.outer import lower_gram
-from fastpr._core.seeds import random_source
+from fastpr._core.seeds import require_random_state
 from fastpr._core.threads import serial_blas
 from fastpr.features._classes import Classes
 from fastpr.features._criteria import Swept
-from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, density_form
+from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, class_pairs, density_form
 from fastpr.features._projection import Projection
 from fastpr.features._run import Run
 from fastpr.features._select import SEARCHES
@@ -34,7 +34,7 @@ _SCORES: dict[str, Callable[[Array], float]] = {
 def _pair_candidates(gaps: Array, covariances: Array, classes: Classes, count: int) -> Array:
     """For each pair, the direction of its means and those where its variances differ most."""
     found, s, factors = [], classes.s, inverse_factors(covariances)
-    for i, j in zip(*np.triu_indices(len(gaps), 1), strict=True):
+    for i, j in zip(*class_pairs(len(gaps)), strict=True):
         mixed = (1 - s) * covariances[i] + s * covariances[j]
         ratios, axes = np.linalg.eigh(factors[j] @ covariances[i] @ factors[j].T)
         ratios = ratios.clip(1e-300)
@@ -166,7 +166,7 @@ class DiscriminantProjection(Projection):
                 np.concatenate([fisher[:n_fisher], pairs]), max(most, 3 * n_fisher)
             )
         scorer = _density(classes, gaps, covariances, candidates)
-        run = Run(scorer, count, random=random_source(self.random_state))
+        run = Run(scorer, count, random_state=self.random_state)
         if count < len(candidates):
             SEARCHES[self.search](run)
         run.record(plain := np.arange(len(candidates)) < count, run.score(plain))
@@ -223,6 +223,7 @@ class DiscriminantProjection(Projection):
         """Find the directions."""
         as_choice(self.criterion, "criterion", SCATTER_FORMS + DENSITY_FORMS)
         as_choice(self.search, "search", [name for name in SEARCHES if name != "branch_and_bound"])
+        require_random_state(self.random_state)
         shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
         space = self._space(X, self._class_targets(y), sample_weight, shrinkage)
         weights, values, score, amounts = self._directions(space, shrinkage)

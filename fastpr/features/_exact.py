@@ -21,9 +21,10 @@ from fastpr._core.simd import Field
 from fastpr._core.threads import serial_blas
 from fastpr.features._criteria import Swept, UnboundedError
 from fastpr.features._forms import Walker
-from fastpr.features._run import Run, first_best
+from fastpr.features._run import Run
 from fastpr.features._sequential import float_up, greedy_start, individual
 from fastpr.features._sweep import Form, Path, add_column, look_ahead, path_at
+from fastpr.features._ties import first_best
 
 _MOST_QUICK, _MOST_SLOW = 2e9, 1e5  # subsets in an exhaustive search with no time limit
 _FEW = 5e6  # subsets: an exhaustive search takes about a second

@@ -1,17 +1,19 @@
 """Each Gaussian criterion as a `Form`, and the paths that walk one."""
 
-from collections.abc import Sequence
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
-from fastpr._core.jit import paced
+from fastpr._core.checks import Array, frozen
+from fastpr._core.jit import kernel, paced
+from fastpr._core.launch import Job, scratch
 from fastpr._core.linalg import inverse_factors, unit_diagonals
-from fastpr._core.memory import aligned_empty, aligned_zeros, require_memory
+from fastpr._core.memory import aligned_empty, require_memory
 from fastpr._core.target import LANES_64
 from fastpr._core.threads import serial_blas
-from fastpr.features._sweep import Form, Path, score_subsets
+from fastpr.features._sweep import Form, Path, climb, score_subsets
 
 SCATTER_FORMS = ("fisher", "pillai", "wilks")
 DENSITY_FORMS = ("bhattacharyya", "chernoff", "divergence", "jeffries_matusita")
@@ -19,50 +21,75 @@ _NO_PAIRS = np.empty((0, 2), np.int64)
 _LEVEL_BYTES, _PATHS_BYTES = 1 << 25, 1 << 27
 
 
+@kernel
+def _fill_form(job: Job, matrices: Array, vectors: Array, form: Form) -> None:
+    width, side = form.matrices.shape[1:]
+    scales = scratch(job, width, np.float64)
+    for which in job:
+        matrix, start, offsets = matrices[which], form.start[which], form.offsets[which]
+        for at in range(width):
+            scales[at] = math.sqrt(matrix[at, at]) if matrix[at, at] else 1
+            offsets[at] = 2 * form.log_weights[which] * math.log(scales[at])
+        for row in range(width + vectors.shape[1]):
+            is_vector = row >= width
+            source = vectors[which, row - width] if is_vector else matrix[row]
+            out = start[1 + row - width] if is_vector else form.matrices[which, row]
+            own = 1 if is_vector else 1 / scales[row]
+            for at in range(width):
+                out[at] = source[at] * own / scales[at]
+            for at in range(width, side):
+                out[at] = 0
+        for at in range(side):
+            start[0, at] = form.matrices[which, at, at] if at < width else 1
+            offsets[at] = offsets[at] if at < width else 0
+
+
 def _form(
     matrices: Array,
     vectors: Array,
     log_weights: Any,
-    mix: Sequence[float] | Array,
-    offsets: Any = 0.0,
+    mix: Any,
     pairs: Array = _NO_PAIRS,
     sign: float = 1.0,
 ) -> Form:
     count, width, _ = matrices.shape
-    side, log_weights = -(-width // LANES_64) * LANES_64, np.zeros(count) + log_weights
-    padded = aligned_empty((count, width, side), np.float64)
-    start = aligned_zeros((count, 1 + vectors.shape[1], side))
-    all_offsets = aligned_zeros((count, side))
-    form = Form(padded, start, all_offsets, log_weights, np.array(mix, float), pairs, sign)
-    scales, units = unit_diagonals(matrices, out=padded[..., :width])
-    padded[..., width:], start[:, 0, width:] = 0, 1
-    start[:, 0, :width] = units.diagonal(0, 1, 2)
-    form.start[:, 1:, :width] = vectors / scales[:, None]
-    form.offsets[:, :width] = offsets + 2 * log_weights[:, None] * np.log(scales)
+    side = -(-width // LANES_64) * LANES_64
+    shapes = (count, width, side), (count, 1 + vectors.shape[1], side), (count, side)
+    padded, start, offsets = (aligned_empty(shape, np.float64) for shape in shapes)
+    weights = np.array(log_weights, float), np.array(mix, float)
+    form = Form(padded, start, offsets, *weights, pairs, sign)
+    _fill_form(count, padded.size / 2, *map(np.ascontiguousarray, (matrices, vectors)), form)
     return form
 
 
+@functools.lru_cache(4)
+def class_pairs(n_classes: int) -> tuple[Array, Array]:
+    """Each pair i < j."""
+    first, second = np.triu_indices(n_classes, 1)
+    return frozen(first), frozen(second)
+
+
 def pair_weights(priors: Array) -> Array:
-    """For each pair of classes i < j. Two classes are scored by their plain distance."""
-    first, second = np.triu_indices(len(priors), 1)
+    """Two classes are scored by their plain distance."""
+    first, second = class_pairs(len(priors))
     return priors[first] * priors[second] if len(priors) > 2 else np.ones(1)
 
 
 def scatter_form(name: str, within: Array, spread: Array) -> Form:
     """`spread` has rows whose scatter is the between-class one."""
     if name == "fisher":
-        return _form(within[None], spread[None], 0, [1])
+        return _form(within[None], spread[None], [0], [1])
     with serial_blas():
         total = within + spread.T @ spread
     if name == "pillai":
-        return _form(total[None], spread[None], 0, [1])
-    return _form(np.stack([total, within]), np.empty((2, 0, len(total))), 1, [1, -1])
+        return _form(total[None], spread[None], [0], [1])
+    return _form(np.stack([total, within]), np.empty((2, 0, len(total))), [1, 1], [1, -1])
 
 
 def _divergence_form(gaps: Array, covariances: Array, priors: Array) -> Form:
     """Class i meets all the others at once, as tr(S_i^-1 F'F) with F'F their second moments."""
     weights = np.zeros((len(priors), len(priors)))
-    weights[np.triu_indices(len(priors), 1)] = pair_weights(priors)
+    weights[class_pairs(len(priors))] = pair_weights(priors)
     weights += weights.T
     shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
     with serial_blas():
@@ -70,7 +97,32 @@ def _divergence_form(gaps: Array, covariances: Array, priors: Array) -> Form:
         values, axes = np.linalg.eigh(others)
     roots = (axes * np.sqrt(values.clip(0))[:, None] * scales[..., None]).swapaxes(1, 2)
     means = (gaps - gaps[:, None]) * np.sqrt(shares)[..., None]
-    return _form(covariances, np.hstack([roots, means]), 0, weights.sum(axis=1) / 2, -1.0)
+    form = _form(covariances, np.hstack([roots, means]), priors * 0, weights.sum(axis=1) / 2)
+    form.offsets[:, : gaps.shape[1]] = -1
+    return form
+
+
+@kernel
+def _pair_up(job: Job, gaps: Array, covariances: Array, s: float, out: tuple[Array, ...]) -> None:
+    """`weights` has a form's `log_weights` and its `mix`, in which the pairs' are given."""
+    (matrices, vectors, weights, pairs), (n_classes, width) = out, gaps.shape
+    for _ in job:
+        pair = n_classes
+        for i in range(n_classes):
+            for j in range(i, n_classes):
+                which, share = (i, 0.0) if i == j else (pair, s)
+                for row in range(width):
+                    a, b, mixed = covariances[i, row], covariances[j, row], matrices[which, row]
+                    for at in range(width):
+                        mixed[at] = (1 - share) * a[at] + share * b[at]
+                    vectors[which, 0, row] = (gaps[i, row] - gaps[j, row]) * (
+                        s * (1 - s) / 2
+                    ) ** 0.5
+                weights[0, which] = 1 if i == j else 0.5
+                if i < j:
+                    weights[1, i] -= weights[1, pair] * (1 - s) / 2
+                    weights[1, j] -= weights[1, pair] * s / 2
+                    pairs[pair - n_classes, 0], pairs[pair - n_classes, 1], pair = i, j, pair + 1
 
 
 def density_form(name: str, gaps: Array, covariances: Array, priors: Array, s: float) -> Form:
@@ -79,15 +131,15 @@ def density_form(name: str, gaps: Array, covariances: Array, priors: Array, s: f
     count = 3 * n_classes if name == "divergence" else n_classes * (n_classes + 1) // 2
     cure = "Use fewer columns or classes, or a scatter criterion such as 'fisher'."
     require_memory(40 * count * width**2, f"{name!r} for {n_classes} classes", cure)
+    is_soft = name == "jeffries_matusita"
     if name == "divergence":
         return _divergence_form(gaps, covariances, priors)
-    (first, second), weights = np.triu_indices(n_classes, 1), pair_weights(priors)
-    matrices = np.concatenate([covariances, (1 - s) * covariances[first] + s * covariances[second]])
-    vectors = np.concatenate([gaps * 0, (gaps[first] - gaps[second]) * (s * (1 - s) / 2) ** 0.5])
-    own = np.bincount(first, weights * (1 - s), n_classes) + np.bincount(second, weights * s)
-    pairs = np.stack([first, second], axis=1) if name == "jeffries_matusita" else _NO_PAIRS
-    log_weights = np.repeat([1, 0.5], [n_classes, len(first)])
-    return _form(matrices, vectors[:, None], log_weights, [*own / -2, *weights], pairs=pairs)
+    matrices, vectors = np.empty((count, width, width)), np.zeros((count, 1, width))
+    weights, pairs = np.zeros((2, count)), np.empty((count - n_classes, 2), np.int64)
+    weights[1, n_classes:] = pair_weights(priors)
+    classes = np.ascontiguousarray(gaps), np.ascontiguousarray(covariances)
+    _pair_up(1, 0, *classes, float(s), (matrices, vectors, weights, pairs))
+    return _form(matrices, vectors, weights[0], weights[1], pairs if is_soft else _NO_PAIRS)
 
 
 class Walker:
@@ -96,7 +148,7 @@ class Walker:
     def __init__(self, form: Form, totals: Any = 0.0, score: float = 0.0) -> None:
         self.form, self.width, self._start = form, form.matrices.shape[1], (totals, score)
         levels = min(self.width + 1, max(2, _LEVEL_BYTES // form.start.nbytes))
-        self.paths = self.new_paths(8, levels)
+        self.paths, self._is_shared = self.new_paths(1, levels), False
 
     def new_paths(self, most: int, levels: int) -> Path:
         """As many as fit in a fixed budget, and at least one."""
@@ -119,6 +171,8 @@ class Walker:
     def walk(self, subsets: Array, toggles: bool) -> Array:
         """Each subset's score and, on request, that with each column toggled."""
         out = np.empty((len(subsets), 1 + toggles * self.width))
+        if len(out) > 1 and not self._is_shared:
+            self.paths, self._is_shared = self.new_paths(8, self.paths.rows.shape[1]), True
         depth = np.count_nonzero(subsets[0])
         cost = self.step_cost(depth / 2) * (1 + depth)
         for start, stop in paced(len(out), 1e8 / cost) if len(out) > 1 else [(0, 1)]:
@@ -126,6 +180,18 @@ class Walker:
             args = self.form, self.paths, subsets[start:stop], tasks, out[start:stop]
             score_subsets(tasks, cost * (stop - start), *args)
         return out
+
+    def climb(self, subset: Array, candidates: Array, count: int) -> tuple[Array, Array]:
+        """Up to `count` steps that each toggle the best candidate left: the columns and scores.
+
+        It stops short of a step at which some candidate's score is infinite.
+        """
+        depth = int(np.count_nonzero(subset))
+        each = self.step_cost(depth + count) * (1 + depth)
+        count = min(count, 1 + int(1e8 / each))
+        columns, scores = np.empty(count + 1, np.int64), np.empty(count)
+        climb(1, 0, self.form, self.paths, subset.copy(), candidates.copy(), columns, scores)
+        return columns[: columns[-1]], scores
 
     def whole(self) -> tuple[Array, float]:
         """The totals and the score of all the columns."""
@@ -156,6 +222,6 @@ class Walker:
         sizes = np.einsum("cvi,cvi->c", vectors, form.start[:, 1:, :width]) + abs(form.log_weights)
         errors = 8 * np.finfo(float).eps * condition * sizes
         drift = 1.5 * errors.max() if len(form.pairs) else (errors * abs(form.mix)).sum()
-        offsets = -form.offsets[:, :width]
-        backward = _form(inverses, vectors, form.log_weights, form.mix, offsets, form.pairs, -1.0)
+        backward = _form(inverses, vectors, form.log_weights, form.mix, form.pairs, -1.0)
+        backward.offsets[:] -= form.offsets
         return Walker(backward, *self.whole()), float(drift)

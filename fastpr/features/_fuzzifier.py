@@ -1,5 +1,6 @@
 """The transformer from features to memberships of fuzzy sets."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number
-from fastpr._core.data import Data, as_rows
+from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number, greatest
+from fastpr._core.data import as_rows
 from fastpr._core.estimator import Estimator
 from fastpr._core.memory import require_memory
 from fastpr.features._memberships import SHAPES, Sets, column_scales, even_sets, memberships
-from fastpr.features._spans import class_spans
+from fastpr.features._spans import class_spans, opened
 
 _SET_NAMES = {
     1: ["medium"],
@@ -91,13 +92,8 @@ class Fuzzifier(TransformerMixin, Estimator):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find each feature's range. Rows with a masked value are left out."""
         self._sets()
-        data = Data(as_rows(X))
-        if not data.n_rows:
-            raise ValueError("X has no rows, or all are masked")
-        try:
+        with opened(as_rows(X)) as data:
             spans = class_spans(data.source, 1)
-        finally:
-            data.source.drop_state()
         self._note_columns(X, data.n_features)
         self.data_min_, self.data_max_ = spans.lows[0] / data.scale, spans.highs[0] / data.scale
         return self
@@ -115,13 +111,11 @@ class Fuzzifier(TransformerMixin, Estimator):
         """
         rows = self._new_rows(X, None, as_rows)
         # The kernel trusts the width, and users do assign ranges of their own.
-        lows, highs = np.asarray(self.data_min_, float), np.asarray(self.data_max_, float)
-        if not (
-            lows.shape == highs.shape == rows.shape[1:]
-            and ((-np.inf < lows) & (lows <= highs) & (highs < np.inf)).all()
-        ):
+        lows, highs = np.array(self.data_min_, float), np.array(self.data_max_, float)
+        is_whole = lows.shape == highs.shape == rows.shape[1:]
+        if not is_whole or math.isnan(greatest(scales := column_scales(lows, highs))):
             raise ValueError("data_min_ and data_max_ must give each feature a finite range")
-        return memberships(rows, column_scales(lows, highs), self._sets())
+        return memberships(rows, scales, self._sets())
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Each feature's name joined to each set's, such as "age_low"."""

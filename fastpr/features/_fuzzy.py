@@ -7,6 +7,7 @@ depends only on min(mu, 1 - mu), which for an S function is (1 - |x - mean| / re
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -15,8 +16,8 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array, as_choice, frozen
-from fastpr._core.data import Data, as_rows
-from fastpr._core.jit import kernel
+from fastpr._core.data import as_rows
+from fastpr._core.jit import helper, kernel
 from fastpr._core.labels import as_labels
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
@@ -31,6 +32,7 @@ from fastpr.features._spans import (
     copy_column,
     masked,
     merge_spans,
+    opened,
     runs_of,
     task_columns,
 )
@@ -72,6 +74,14 @@ def _sum_runs(job: Job, runs: Runs, sets: Array, kind: int, out: Array) -> None:
                 out[run, other, column] = _sum_terms(values, fuzzy_set, kind)
 
 
+@kernel
+def _add_by_class(job: Job, rows: Array, classes: Array, out: Array) -> None:
+    for _ in job:
+        for run, label in enumerate(classes):
+            for at in range(rows.shape[1]):
+                out[label, at] += rows[run, at]
+
+
 def _block_sums(block: Block, sets: Array, kind: int) -> Array:
     """At [j, k], the sum over the rows of class j in the set of classes j and k."""
     runs, sums = runs_of(block, len(sets)), np.zeros(sets.shape[:3])
@@ -79,31 +89,39 @@ def _block_sums(block: Block, sets: Array, kind: int) -> Array:
     out = np.empty((len(runs.classes), *sums.shape[1:]))
     cost = sums[0].size * (len(runs.rows) + 10 * len(out))
     _sum_runs(runs.n_tasks, cost, runs, frozen(sets), kind, out)
-    present, firsts = np.unique(runs.classes, return_index=True)
-    sums[present] = np.add.reduceat(out, firsts)
+    _add_by_class(1, 0, out.reshape(len(out), -1), runs.classes, sums.reshape(len(sums), -1))
     return sums
 
 
 def _pair_sets(pairs: Spans) -> Array:
     """Each set's low, its mean from there, and one over its reach: zero if it has none."""
-    means = pairs.sums / np.maximum(pairs.counts, 1)
+    sets = np.empty((*pairs.lows.shape, 3))
+    sets[..., 0], sets[..., 1] = pairs.lows, (means := pairs.sums / np.maximum(pairs.counts, 1))
     reaches = np.maximum(means, pairs.highs - pairs.lows - means)
-    gains = (reaches > 0) / np.maximum(reaches, np.finfo(float).tiny)
-    return np.stack([pairs.lows, means, gains], axis=-1)
+    sets[..., 2] = (reaches > 0) / np.maximum(reaches, sys.float_info.min)
+    return sets
 
 
-def _mean_index(sums: Array, counts: Array, kind: str) -> Array:
-    present = np.flatnonzero(counts)  # a class's rows may all be masked
-    sums, counts = sums[present[:, None], present], counts[present]
-    fuzziness = (sums + sums.swapaxes(0, 1)) / (counts[:, None] + counts)[..., None]
-    fuzziness = np.sqrt(fuzziness) if kind == "quadratic" else fuzziness
-    fuzziness[fuzziness < _CRISP] = 0
-    j, k = np.nonzero(present[:, None] < present)
-    pooled, within = fuzziness[j, k], fuzziness[j, j] + fuzziness[k, k]
-    # Crisp classes are crisp when pooled only if they are alike.
-    indices = np.divide(pooled, within, out=np.where(pooled > 0, np.inf, 0.5), where=within > 0)
-    weights = counts[j] * counts[k]
-    return (indices * weights[:, None]).sum(axis=0) / weights.sum()
+@helper
+def _fuzziness(mean: float, is_quadratic: bool) -> float:
+    value = math.sqrt(mean) if is_quadratic else mean
+    return 0.0 if value < _CRISP else value
+
+
+@kernel
+def _mean_index(job: Job, sums: Array, counts: Array, is_quadratic: bool, out: Array) -> None:
+    """Add each pair's weighted index to `out`, whose last item gets the weights."""
+    for _ in job:
+        for j in range(len(counts)):
+            for k in range(j + 1, len(counts)):
+                a, b = counts[j, 0], counts[k, 0]
+                out[-1] += a * b
+                for at in range(sums.shape[2] if a * b else 0):  # all of a class may be masked
+                    pooled = _fuzziness((sums[j, k, at] + sums[k, j, at]) / (a + b), is_quadratic)
+                    within = _fuzziness(sums[j, j, at] / a, is_quadratic)
+                    within += _fuzziness(sums[k, k, at] / b, is_quadratic)
+                    # Crisp classes are crisp when pooled only if they are alike.
+                    out[at] += a * b * (pooled / within if pooled or within else 0.5)
 
 
 def fuzzy_index(X: ArrayLike, y: ArrayLike, kind: str = "entropy") -> Array:
@@ -141,15 +159,11 @@ def fuzzy_index(X: ArrayLike, y: ArrayLike, kind: str = "entropy") -> Array:
     n_classes = len(labels.names)
     needed = 8 * _PAIR_TABLES * n_classes**2 * rows.shape[1]
     require_memory(needed, f"Comparing every pair of {n_classes} classes", _CURE)
-    data = Data(rows, targets=labels.codes)
-    if not data.n_rows:
-        raise ValueError("X has no rows, or all are masked")
-    try:
+    with opened(rows, labels.codes) as data:
         spans = class_spans(data.source, n_classes)
         if np.count_nonzero(spans.counts) < 2:
             raise ValueError("y has 1 class, and the index needs at least 2")
         sets = _pair_sets(merge_spans(Spans(*(part[:, None] for part in spans)), spans))
         sums = data.source.reduce(_block_sums, operator.add, sets, _KINDS.index(kind))
-    finally:
-        data.source.drop_state()
-    return _mean_index(sums, spans.counts[:, 0], kind).astype(data.precision, copy=False)
+    _mean_index(1, 0, sums, spans.counts, kind == "quadratic", out := np.zeros(rows.shape[1] + 1))
+    return np.asarray(out[:-1] / out[-1], data.precision)

@@ -1,5 +1,6 @@
 """Memberships of evenly spaced fuzzy sets, in one pass with a value's sets in the lanes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -67,22 +68,33 @@ class Sets(NamedTuple):
     margin: Field  # values are clipped this far outside the range
 
 
+@functools.lru_cache(1)
 def even_sets(n_sets: int, shape: str, radius: float, clip: bool) -> Sets:
     centers = np.arange(n_sets) / (n_sets - 1) if n_sets > 1 else np.array([0.5])
     gain = (n_sets - 1 or 2) / radius
-    return Sets(SHAPES.index(shape), centers, gain, 0.0 if clip else math.inf)
+    return Sets(SHAPES.index(shape), frozen(centers), gain, 0.0 if clip else math.inf)
+
+
+@kernel
+def _find_scales(job: Job, lows: Array, highs: Array, out: Array) -> None:
+    for _ in job:
+        for at in range(len(out)):
+            low, high = lows[at], highs[at]
+            unit = math.ldexp(1.0, -min(max(math.frexp(max(abs(low), abs(high)))[1], -1000), 1000))
+            out[at, 0], out[at, 1], out[at, 2] = unit, low * unit, high * unit - low * unit
+            if not -math.inf < low <= high < math.inf:
+                out[at, 0] = math.nan
+            elif low == high:
+                out[at, 0], out[at, 1], out[at, 2] = 0, -0.5, 1
 
 
 def column_scales(lows: Array, highs: Array) -> Array:
     """For each column (unit, start, length), which put x at (x * unit - start) / length.
 
-    The unit is a power of two that keeps the length finite. Constant columns put any x at 1/2.
+    The unit is a power of two that keeps the length finite, or NaN if the range is not a finite
+    one. Constant columns put any x at 1/2.
     """
-    exponents = np.frexp(np.maximum(np.abs(lows), np.abs(highs)))[1]
-    units = np.ldexp(1.0, -exponents.clip(-1000, 1000))
-    scales = np.empty((len(lows), 3))
-    scales[:, 0], scales[:, 1], scales[:, 2] = units, lows * units, highs * units - lows * units
-    scales[lows == highs] = 0, -0.5, 1
+    _find_scales(1, 0, lows, highs, scales := np.empty((len(lows), 3)))
     return scales
 
 

@@ -1,5 +1,6 @@
 """What every search is given, and the record that it leaves."""
 
+import functools
 import math
 import time
 from dataclasses import dataclass, field
@@ -9,21 +10,9 @@ import numpy as np
 
 from fastpr._core.checks import Array
 from fastpr._core.progress import Progress
+from fastpr._core.seeds import random_source
 from fastpr.features._criteria import Criterion
-
-TIE = 1e-12  # scores this close, relatively, differ only by rounding
-
-
-def beats(score: Any, other: float) -> Any:
-    return score > (other + TIE * abs(other) if math.isfinite(other) else other)
-
-
-def first_best(scores: Array, allowed: Array | None = None) -> int:
-    """The lowest place of those that tie for the highest score."""
-    best = float(scores.max())
-    if best == -math.inf and allowed is not None:
-        return int(allowed.argmax())
-    return int((scores >= (best - TIE * abs(best) if math.isfinite(best) else best)).argmax())
+from fastpr.features._ties import TIE, beats, first_best
 
 
 @dataclass
@@ -32,11 +21,16 @@ class Run:
     size: int  # of the subset wanted, or 0 if the search chooses
     n_forced: int = 0  # every subset has this many of the first columns
     tol: float = 0.0
-    random: Any = None
+    random_state: Any = None
+    is_private: bool = True  # no code of the user's runs during the search
     deadline: float = math.inf
     progress: Progress = None
     steps: list[tuple[Array, float]] = field(default_factory=list)
     best: dict[int, tuple[Array, float]] = field(default_factory=dict)  # by size
+
+    @functools.cached_property
+    def random(self) -> Any:
+        return random_source(self.random_state, self.is_private)
 
     @property
     def width(self) -> int:
@@ -51,7 +45,7 @@ class Run:
 
     def improves(self, subset: Array, score: float) -> bool:
         known = self.best.get(int(np.count_nonzero(subset)))
-        return known is None or (beats(score, known[1]) and not np.array_equal(subset, known[0]))
+        return known is None or (beats(score, known[1]) and subset.tobytes() != known[0].tobytes())
 
     def record(self, subset: Array, score: float) -> None:
         self.steps.append((subset.copy(), float(score)))
@@ -70,9 +64,12 @@ class Run:
             return self.size
         sizes = sorted(self.best)
         scores = np.array([self.best[size][1] for size in sizes])
-        values = self.criterion.shown(scores)
+        values = self.criterion.shown(scores).tolist()
         top = values[first_best(scores)]
-        return sizes[np.isclose(values, top, rtol=max(self.tol, TIE), atol=0).argmax()]
+        reach = max(self.tol, TIE) * abs(top) if math.isfinite(top) else 0
+        return next(
+            n for n, v in zip(sizes, values, strict=True) if v == top or abs(v - top) <= reach
+        )
 
     def aside(self) -> "Run":
         """The same problem with a record of its own, to find a start."""

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_choice, as_count, as_number, as_table, frozen
 from fastpr._core.progress import progress_bar
-from fastpr._core.seeds import random_source
+from fastpr._core.seeds import require_random_state
 from fastpr._core.signatures import parameters_of
 from fastpr.features._classes import Classes, column_names
 from fastpr.features._columns import as_flags, best_alone, plan_columns
@@ -193,7 +193,8 @@ def select(
     """
     limit = math.inf if time_limit is None else as_number(time_limit, "time_limit", math.inf)
     deadline, is_named = time.monotonic() + limit, isinstance(criterion, str)
-    is_counted, random = bool(_wanted(n_features, 1)), random_source(random_state, private=is_named)
+    is_counted = bool(_wanted(n_features, 1))
+    require_random_state(random_state)
     find = _search_for(search, options, is_counted, time_limit is not None)
     if is_counted and tol is not None:
         raise ValueError("tol is for choosing the count: leave it out, or pass n_features='auto'")
@@ -216,16 +217,17 @@ def select(
     columns = plan_columns(varies, separates, *wishes(len(varies)))
     tol = (0.01 if is_named else 0.0) if tol is None else as_number(tol, "tol", 1)
     title = criterion if is_named else getattr(criterion, "__name__", type(criterion).__name__)
-    supports, scores, is_proved = np.tile(columns.aside, (2, 1)), np.zeros(2), True
+    supports, scores, is_proved = columns.aside[None].repeat(2, 0), np.zeros(2), True
     if len(columns.searched):
-        run = Run(make(columns.searched), columns.size, columns.n_forced, tol, random, deadline)
+        sizes = columns.size, columns.n_forced
+        run = Run(make(columns.searched), *sizes, tol, random_state, is_named, deadline)
         with progress_bar(search, verbose) as run.progress:
             is_proved = _carry_out(run, search, find, title)
         subsets, found = zip(*run.steps, run.best[run.chosen_size()], strict=True)
         supports, scores = columns.supports(subsets), run.criterion.shown(np.array(found))
-    if (columns.aside & separates).any():
+    if np.count_nonzero(columns.aside & separates):
         scores.fill(math.inf)
     history = {"size": supports[:-1].sum(axis=1), "score": scores[:-1], "support": supports[:-1]}
-    features = np.flatnonzero(supports[-1])
+    features = supports[-1].nonzero()[0]
     names = None if names is None else names[features]
     return Selection(features, names, float(scores[-1]), is_proved, history, title)

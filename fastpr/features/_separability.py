@@ -12,7 +12,7 @@ from fastpr._core.linalg import independent_columns
 from fastpr._core.threads import serial_blas
 from fastpr.features._classes import Classes
 from fastpr.features._criteria import Swept
-from fastpr.features._forms import DENSITY_FORMS, density_form
+from fastpr.features._forms import DENSITY_FORMS, class_pairs, density_form
 
 
 def separability(
@@ -60,15 +60,15 @@ def separability(
     """
     classes = Classes(X, y, criterion, priors, sample_weight, s, ridge)
     columns = classes.standard.columns
-    if classes.separators().any():
+    if np.count_nonzero(classes.separators()):
         return math.inf
     if not len(columns):
         if criterion == "entropy":
             return float(-(classes.priors * np.log2(classes.priors)).sum())
         return float(criterion == "wilks")
-    scorer, everything = classes.criterion(columns), np.ones((1, len(columns)), np.bool_)
-    score = _whole(scorer)[1] if isinstance(scorer, Swept) else scorer.scores(everything)[0]
-    return float(scorer.shown(score))
+    if isinstance(scorer := classes.criterion(columns), Swept):
+        return float(scorer.shown(_whole(scorer)[1]))
+    return float(scorer.shown(scorer.scores(np.ones((1, len(columns)), np.bool_))[0]))
 
 
 def _whole(scorer: Swept) -> tuple[Array, float]:
@@ -101,7 +101,7 @@ ClassPairs.__module__ = "fastpr.features"  # a pickle names only public modules
 def _chernoff_distances(classes: Classes, s: float) -> Array:
     """For each pair i < j."""
     columns, count = classes.standard.columns, len(classes.priors)
-    first, second = np.triu_indices(count, 1)
+    first, second = class_pairs(count)
     if not len(columns):
         return np.zeros(len(first))
     form = density_form("chernoff", *classes.gaussians(columns), classes.priors, s)
@@ -150,7 +150,7 @@ def pairwise_separability(
     classes = Classes(X, y, as_choice(criterion, "criterion", DENSITY_FORMS), **options)
     if criterion == "divergence":
         return ClassPairs(classes.classes, _divergences(classes), criterion)
-    table, upper = np.zeros((len(classes.priors),) * 2), np.triu_indices(len(classes.priors), 1)
+    table, upper = np.zeros((len(classes.priors),) * 2), class_pairs(len(classes.priors))
     table[upper] = _chernoff_distances(classes, classes.s)
     table.T[upper] = (
         table[upper] if classes.s == 0.5 else _chernoff_distances(classes, 1 - classes.s)
@@ -178,7 +178,7 @@ def error_bounds(X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[float, flo
     [0.16, 0.356]
     """
     classes = Classes(X, y, "bhattacharyya", **options)
-    first, second = (classes.priors[side] for side in np.triu_indices(len(classes.priors), 1))
+    first, second = (classes.priors[side] for side in class_pairs(len(classes.priors)))
     overlaps = np.sqrt(first * second) * np.exp(-_chernoff_distances(classes, 0.5))
     both = first + second
     lower = (2 * overlaps**2 / (both + np.sqrt((both**2 - 4 * overlaps**2).clip(0)))).max()

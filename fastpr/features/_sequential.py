@@ -1,28 +1,42 @@
 """Searches that add or drop one column at a time. The floating one is Pudil's."""
 
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastpr._core.checks import Array, as_count
 from fastpr.features._criteria import UnboundedError
-from fastpr.features._run import Run, beats, first_best
+from fastpr.features._run import Run
+from fastpr.features._ties import beats, first_best
 
 _PATIENCE = 5  # sizes that a search tries beyond the one that it would choose
 _DEEPEST_SWING = 6
 
 
-def _step(run: Run, subset: Array, adds: bool, barred: Array | bool = False) -> tuple[Array, float]:
-    candidates = ~(subset | barred) if adds else subset & ~run.forced
-    scores = run.criterion.toggled(subset[None], candidates[None])[0]
-    column, subset = first_best(scores, candidates), subset.copy()
-    subset[column] = adds
-    return subset, scores[column]
+def _steps(
+    run: Run, subset: Array, adds: bool, count: int, barred: Array | bool = False
+) -> Iterator[tuple[Array, float]]:
+    while count:
+        candidates = ~(subset | barred) if adds else subset & ~run.forced
+        columns, scores = run.criterion.climb(subset, candidates, count)
+        for column, score in zip(columns.tolist(), scores.tolist(), strict=False):
+            subset, count = subset.copy(), count - 1
+            subset[column] = adds
+            yield subset, score
+
+
+def _step(run: Run, subset: Array, adds: bool) -> tuple[Array, float]:
+    return next(_steps(run, subset, adds, 1))
+
+
+def _size(subset: Array) -> int:
+    return int(np.count_nonzero(subset))
 
 
 def _start(run: Run, grows: bool) -> Array:
     subset = run.forced | (not grows)
-    if subset.any():
+    if _size(subset):
         run.record(subset, run.score(subset))
     return subset
 
@@ -52,7 +66,7 @@ def backward(run: Run) -> None:
 def greedy_start(run: Run) -> None:
     """Record forward selection's subset. Once time is up, its last ranking gives the rest."""
     subset = run.forced
-    while (missing := run.size - int(subset.sum())) > 0:
+    while (missing := run.size - _size(subset)) > 0:
         scores = run.criterion.toggled(subset[None], ~subset[None])[0]
         for _ in range(1 if run.goes_on(0) else missing):
             column = first_best(scores, ~subset)
@@ -67,19 +81,23 @@ def plus_minus(run: Run, plus: int = 2, minus: int = 1) -> None:
     grows, subset = plus > minus, _start(run, plus > minus)
     (ahead, back), sign = sorted((plus, minus), reverse=True), 1 if grows else -1
     end = run.width if grows else _least(run)
-    while not _has_arrived(run, size := int(np.count_nonzero(subset)), grows):
-        gain = min(ahead - back, sign * ((run.size or end) - size))  # the last cycle is shorter
+    while not _has_arrived(run, size := _size(subset), grows):
+        # With no steps back and no progress to show, the way to a given size is one cycle.
+        is_straight = run.size and not (back or run.progress)
+        stride = run.width if is_straight else ahead - back
+        gain = min(stride, sign * ((run.size or end) - size))  # the last cycle is shorter
         out = min(gain + back, sign * (end - size))
-        for adds in [grows] * out + [not grows] * (out - gain):
-            subset, score = _step(run, subset, adds)
-            run.record(subset, score)
+        for adds, count in (grows, out), (not grows, out - gain):
+            for step in _steps(run, subset, adds, count):
+                run.record(*step)
+            subset = run.steps[-1][0]
 
 
 def swap_scores(run: Run, subset: Array) -> tuple[Array, Array]:
     """The members that may leave, and for each the score with any other column in its place."""
-    members = np.flatnonzero(subset)[run.n_forced :]
+    members = subset.nonzero()[0][run.n_forced :]
     lesser = subset & (members[:, None] != np.arange(run.width))
-    return members, run.criterion.toggled(lesser, np.tile(~subset, (len(members), 1)))
+    return members, run.criterion.toggled(lesser, ~subset[None].repeat(len(members), 0))
 
 
 def _best_swap(run: Run, subset: Array) -> tuple[Array, float]:
@@ -91,12 +109,10 @@ def _best_swap(run: Run, subset: Array) -> tuple[Array, float]:
 
 def float_up(run: Run, beyond: int = _PATIENCE) -> None:
     subset = _start(run, True)
-    while (
-        not _has_arrived(run, int(subset.sum()), True, beyond) and time.monotonic() < run.deadline
-    ):
+    while not _has_arrived(run, _size(subset), True, beyond) and time.monotonic() < run.deadline:
         run.record(*_step(run, subset, True))
-        subset = run.best[int(subset.sum()) + 1][0]
-        while subset.sum() > _least(run):
+        subset = run.best[_size(subset) + 1][0]
+        while _size(subset) > _least(run):
             lesser, score = _step(run, subset, False)
             if not run.improves(lesser, score):
                 break
@@ -106,8 +122,7 @@ def float_up(run: Run, beyond: int = _PATIENCE) -> None:
 def _swing(run: Run, subset: Array, barred: Array) -> tuple[Array, float]:
     """Replace the barred members by forward steps, and then swap for as long as that gains."""
     subset = subset & ~barred
-    while subset.sum() < run.size:
-        subset, score = _step(run, subset, True, barred)
+    *_, (subset, score) = _steps(run, subset, True, run.size - _size(subset), barred)
     while beats((swapped := _best_swap(run, subset))[1], score):
         subset, score = swapped
     return subset, score
@@ -118,9 +133,10 @@ def _oscillate(run: Run) -> None:
     free, depth = min(run.size - run.n_forced, run.width - run.size), 1
     while depth <= min(free, _DEEPEST_SWING):
         subset, depth = run.best[run.size][0], depth + 1
-        members = np.flatnonzero(subset)[run.n_forced :]
+        members = subset.nonzero()[0][run.n_forced :]
         for first in range(len(members)):
-            barred = np.isin(np.arange(run.width), np.roll(members, -first)[: depth - 1])
+            barred = np.zeros(run.width, np.bool_)
+            barred[members.take(range(first, first + depth - 1), mode="wrap")] = True
             if run.improves(*(found := _swing(run, subset, barred))):
                 run.record(*found)
                 depth = 1
@@ -142,7 +158,7 @@ def floating(run: Run, beyond: int | None = None) -> None:
 def individual(run: Run) -> None:
     subset = _start(run, True)
     scores = run.criterion.toggled(np.zeros_like(subset)[None], ~subset[None])[0]
-    while not _has_arrived(run, int(subset.sum()), True):
+    while not _has_arrived(run, _size(subset), True):
         column = first_best(scores, ~subset)
         subset[column], scores[column] = True, -np.inf
         run.record(subset, run.score(subset))

@@ -4,12 +4,15 @@ A run is some rows of one class. A task copies its columns out one at a time, so
 full however few features there are.
 """
 
-from typing import NamedTuple
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpr._core.blocks import Block, Source
 from fastpr._core.checks import Array, frozen
+from fastpr._core.data import Data
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.simd import (
@@ -43,25 +46,44 @@ class Runs(NamedTuple):
         return len(self.classes) * -(-self.values.shape[1] // _TASK_COLUMNS)
 
 
+@kernel
+def _sort_into_runs(job: Job, labels: Array, n_classes: int, rows: Array, table: Array) -> None:
+    """`table` gets the runs' starts in one row and their classes in another, and then how many."""
+    places = scratch(job, n_classes, np.int64)
+    for _ in job:
+        for label in range(n_classes):
+            places[label] = 0 if len(labels) else len(rows)
+        for row in range(len(labels)):
+            places[labels[row]] += 1
+        start = count = 0
+        for label in range(n_classes):
+            stop, places[label] = start + places[label], start
+            for first in range(start, stop, RUN_ROWS):
+                table[0, count], table[1, count], count = first, label, count + 1
+            start = stop
+        table[0, count], table[-1, -1] = len(rows), count
+        for row in range(len(rows)):
+            if len(labels):
+                rows[places[labels[row]]] = row
+                places[labels[row]] += 1
+            else:
+                rows[row] = row
+
+
 def runs_of(block: Block, n_classes: int) -> Runs:
-    """Rows are of class 0 if the block has no targets."""
+    """If the block has no targets, there is one class."""
     if block.state is not None:
         return block.state
-    points = block.points
-    if block.targets is None:
-        rows, counts = np.arange(points.n_rows), np.array([points.n_rows])
-    else:
-        rows = block.targets.astype(np.min_scalar_type(n_classes)).argsort(kind="stable")
-        counts = np.bincount(block.targets)
-    classes = np.arange(len(counts)).repeat(-(-counts // RUN_ROWS))
-    places = np.arange(len(classes)) - classes.searchsorted(classes)
-    starts = (counts.cumsum() - counts)[classes] + places * RUN_ROWS
+    points, rows = block.points, np.empty(block.points.n_rows, np.int64)
+    table = np.empty((2, n_classes + len(rows) // RUN_ROWS + 1), np.int64)
+    _sort_into_runs(1, 0, block.labels(n_classes), n_classes, rows, table)
+    count = table.item(-1)
     runs = Runs(
         frozen(points.values),
         float(points.gains[0]) if len(points.gains) else 1.0,
         points.index[rows] if len(points.index) else rows,
-        np.append(starts, len(rows)),
-        classes,
+        table[0, : count + 1],
+        table[1, :count],
     )
     block.state = runs if block.is_resident else None
     return runs
@@ -121,6 +143,11 @@ def _measure_runs(job: Job, runs: Runs, out: Array) -> None:
 @kernel
 def _pool_runs(job: Job, runs: Runs, measures: Array, out: Spans) -> None:
     for _ in job:
+        for label in range(len(out.lows)):
+            out.counts[label, 0] = 0
+            for column in range(measures.shape[1]):
+                out.lows[label, column], out.highs[label, column] = _FAR, -_FAR
+                out.sums[label, column] = 0
         for run, label in enumerate(runs.classes):
             count, before = runs.starts[run + 1] - runs.starts[run], out.counts[label, 0]
             for column in range(measures.shape[1]):
@@ -133,8 +160,8 @@ def _pool_runs(job: Job, runs: Runs, measures: Array, out: Spans) -> None:
 
 def _block_spans(block: Block, n_classes: int) -> Spans:
     runs, width = runs_of(block, n_classes), block.points.n_features
-    measures, zeros = np.empty((len(runs.classes), width, 3)), np.zeros((n_classes, width))
-    spans = Spans(np.zeros((n_classes, 1)), zeros + _FAR, zeros - _FAR, zeros)
+    measures, parts = np.empty((len(runs.classes), width, 3)), np.empty((3, n_classes, width))
+    spans = Spans(np.empty((n_classes, 1)), parts[0], parts[1], parts[2])
     _measure_runs(runs.n_tasks, len(runs.rows) * width, runs, measures)
     _pool_runs(1, 0, runs, measures, spans)
     return spans
@@ -144,6 +171,18 @@ def merge_spans(a: Spans, b: Spans) -> Spans:
     lows = np.minimum(a.lows, b.lows)
     sums = (a.sums + a.counts * (a.lows - lows)) + (b.sums + b.counts * (b.lows - lows))
     return Spans(a.counts + b.counts, lows, np.maximum(a.highs, b.highs), sums)
+
+
+@contextlib.contextmanager
+def opened(rows: Any, codes: Any = None) -> Iterator[Data]:
+    """Rows from `as_rows`, for passes that keep their runs."""
+    data = Data(rows, targets=codes)
+    if not data.n_rows:
+        raise ValueError("X has no rows, or all are masked")
+    try:
+        yield data
+    finally:
+        data.source.drop_state()
 
 
 def class_spans(source: Source, n_classes: int) -> Spans:

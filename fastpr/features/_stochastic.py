@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastpr._core.checks import Array, as_count, as_number
-from fastpr.features._run import Run, beats, first_best
+from fastpr.features._run import Run
 from fastpr.features._sequential import greedy_start, swap_scores
+from fastpr.features._ties import beats, first_best
 
 _USUAL_WORK = 3e5  # to score a subset. Beyond it, searches take fewer steps by default.
 

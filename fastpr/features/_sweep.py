@@ -34,6 +34,7 @@ from fastpr._core.simd import (
 )
 from fastpr._core.target import LANES_64
 from fastpr._core.vmath import exp, log, log2
+from fastpr.features._ties import first_tied
 
 _NEARLY_FLAT = 1e3 * FLAT  # rounding may put a redundant column just above FLAT in some matrices
 
@@ -218,3 +219,25 @@ def score_subsets(
             look_ahead(form, path, depth, 0, out.shape[1] - 1)
             for column in range(1, out.shape[1]):
                 out[row, column] = path.values[min(depth, len(path.rows) - 1), 0, column - 1]
+
+
+@kernel
+def climb(
+    job: Job, form: Form, paths: Path, subset: Array, free: Array, columns: Array, scores: Array
+) -> None:
+    """Toggle the best `free` column, once for each score. The last of `columns` counts them."""
+    width, path = len(subset), path_at(paths, 0)
+    is_held, allowed = scratch(job, width, np.bool_), scratch(job, width, np.float64)
+    for _ in job:
+        for step in range(len(scores)):
+            columns[-1], depth = step, _move_to(form, path, subset, is_held)
+            look_ahead(form, path, depth, 0, width)
+            values = path.values[min(depth, len(path.rows) - 1), 0]
+            for at in range(width):
+                allowed[at] = values[at] if free[at] else -math.inf
+                if math.isnan(allowed[at]):
+                    return
+            best = first_tied(allowed)
+            columns[step], scores[step] = best, allowed[best]
+            subset[best], free[best] = not subset[best], False
+        columns[-1] = len(scores)

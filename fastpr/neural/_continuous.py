@@ -15,7 +15,9 @@ from fastpr._core.checks import (
     as_flag,
     as_floats,
     as_number,
+    extent_of,
     finite_extent,
+    frozen,
     result_type,
 )
 from fastpr._core.estimator import Estimator
@@ -114,8 +116,9 @@ class ContinuousHopfield(Estimator):
     def _flow(self) -> Flow:
         (weights, inputs, leak), (centre, radius) = self._terms(), self._range()
         with np.errstate(all="ignore"):
-            biases, weights = (inputs + centre * weights.sum(1)) / leak, weights * radius / leak
-        if not np.abs(weights).max() + np.abs(biases).max() < 1e290:
+            biases = (inputs + centre * weights.sum(1)) / leak
+            weights /= leak / radius
+        if not extent_of(frozen(weights)).largest + np.abs(biases).max() < 1e290:
             raise OverflowError("overflow: the weights or inputs are too large beside width / tau")
         if self.step is None:
             with serial_blas():

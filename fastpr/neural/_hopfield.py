@@ -15,7 +15,7 @@ from fastpr._core.checks import (
     as_weights,
     result_type,
 )
-from fastpr._core.seeds import random_source
+from fastpr._core.seeds import random_source, require_random_state
 from fastpr.neural import _storage as storage
 from fastpr.neural._memory import AssociativeMemory
 from fastpr.neural._recall import Plan, Recall, energies_of, settle
@@ -118,10 +118,12 @@ class Hopfield(AssociativeMemory):
         if is_shuffled and not is_async:
             raise ValueError("order='random' needs update='async': synchronous units have no order")
         units, max_sweeps = len(net.table), as_count(self.max_sweeps, "max_sweeps")
-        thresholds = storage.per_unit(self.thresholds, units, "thresholds") * net.scale
+        thresholds = storage.per_unit(self.thresholds, units, "thresholds", net.scale)
         step = Step(thresholds, np.arange(units), is_async)
         temperatures = self._temperatures(max_sweeps, net.scale)
-        return Plan(step, max_sweeps, temperatures, is_shuffled, random_source(self.random_state))
+        require_random_state(self.random_state)
+        random = random_source(self.random_state) if is_shuffled or len(temperatures) else None
+        return Plan(step, max_sweeps, temperatures, is_shuffled, random)
 
     def recall(self, cues: Any, *, details: bool = False) -> Any:
         """The state that each cue settles in.
@@ -149,7 +151,7 @@ class Hopfield(AssociativeMemory):
         if details:
             found = found._replace(states=states)
             return Recall(*(part[0] for part in found)) if is_flat else found
-        moving = np.count_nonzero(~(found.converged | found.cycled))
+        moving = len(rows) - np.count_nonzero(found.converged | found.cycled)
         if moving and len(plan.temperatures) < plan.max_sweeps:
             message = f"{moving} cues had not settled after {plan.max_sweeps} sweeps"
             warnings.warn(f"{message}: raise max_sweeps", ConvergenceWarning, stacklevel=2)

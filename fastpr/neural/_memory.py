@@ -20,7 +20,7 @@ class AssociativeMemory(Estimator):
         """In the one form that the kernel compiles for."""
         self._require_fitted()
         return Net(
-            *(frozen(part) if isinstance(part, np.ndarray) else part for part in self._parts)
+            *[frozen(part) if isinstance(part, np.ndarray) else part for part in self._parts]
         )
 
     def _cues(self, cues: Any, name: str) -> tuple[Array, Array, bool]:

@@ -9,16 +9,16 @@ of sparse weights, such as a tour's. Each way sums in the same order, so all giv
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
-from fastpr._core.checks import Array
-from fastpr._core.jit import kernel
-from fastpr._core.launch import Job, scratch
+from fastpr._core.checks import Array, greatest
+from fastpr._core.jit import helper, kernel
+from fastpr._core.launch import Job, fan_out, scratch
 from fastpr._core.memory import aligned_zeros
-from fastpr._core.pool import worker_count
+from fastpr._core.pool import SERIAL, pool, worker_count
 from fastpr._core.simd import (
     BOOL,
     F64,
@@ -40,6 +40,7 @@ from fastpr._core.tile import panel_tile, row_starts
 from fastpr._core.vmath import tanh
 
 _STRETCH = 1e6  # nanoseconds of a task's steps, after which the unsettled starts are repacked
+_SHARE = 5e3  # nanoseconds: the least part of one start's step that repays a thread
 _STRIP = 4 * LANES_64  # of one start's units
 
 
@@ -90,18 +91,33 @@ class _Sparse(NamedTuple):
         return join([total for group in groups for total in group])
 
 
-def _sparse(weights: Array, size: int, lanes: int) -> _Sparse:
-    rows, columns = np.nonzero(weights)
-    counts = np.bincount(rows, minlength=size)
-    shape = len(counts) // COLUMNS, counts.max(), COLUMNS
-    values, places = np.zeros(shape), np.zeros(shape, np.int32)
-    where_to = (
-        rows // COLUMNS,
-        np.arange(len(rows)) - (counts.cumsum() - counts)[rows],
-        rows % COLUMNS,
-    )
-    values[where_to], places[where_to] = weights[rows, columns], columns * lanes
-    return _Sparse(values, places, counts.reshape(-1, COLUMNS).max(axis=1))
+@kernel
+def _count_terms(job: Job, weights: Array, counts: Array) -> None:
+    for group in job:
+        for row in range(group * COLUMNS, min((group + 1) * COLUMNS, len(weights))):
+            count = 0
+            for column in range(len(weights)):
+                count += weights[row, column] != 0
+            counts[row] = count
+
+
+@kernel
+def _list_terms(job: Job, weights: Array, lanes: int, out: _Sparse) -> None:
+    for group in job:
+        for offset, row in enumerate(weights[group * COLUMNS : (group + 1) * COLUMNS]):
+            count = 0
+            for column in range(len(row)):
+                if row[column]:
+                    out.values[group, count, offset] = row[column]
+                    out.places[group, count, offset], count = column * lanes, count + 1
+            out.lengths[group] = max(out.lengths[group], count)
+
+
+def _sparse(weights: Array, longest: int, size: int, lanes: int) -> _Sparse:
+    shape = size // COLUMNS, longest, COLUMNS
+    out = _Sparse(np.zeros(shape), np.zeros(shape, np.int32), np.zeros(shape[0], np.int64))
+    _list_terms(shape[0], weights.size, weights, lanes, out)
+    return out
 
 
 def _euler(flow: Flow, drive: Value, old: Value) -> tuple[Value, Value]:
@@ -159,30 +175,44 @@ def _advance_panels(
 
 
 @traced(types.int64)
-def _step_one(flow: Flow, x: Memory, outputs: Memory) -> Value:
+def _step_strip(flow: Flow, x: Memory, outputs: Memory, at: Value) -> Value:
     """The units are padded with ones that rest at 0."""
-    _activate(x, outputs)
-    is_far = Variable(full(0, BOOL, _STRIP))
-    for at in loop(0, x.size, _STRIP):
-        drive = flow.weights.own_totals(outputs, at) + flow.biases.load(at, _STRIP)
-        new, is_outside = _euler(flow, drive, x.load(at, _STRIP))
-        is_far.value |= is_outside
-        x.store(at, new)
-    return is_far.value.any()
+    drive = flow.weights.own_totals(outputs, at) + flow.biases.load(at, _STRIP)
+    new, is_outside = _euler(flow, drive, x.load(at, _STRIP))
+    x.store(at, new)
+    return is_outside.any()
+
+
+_activate_all = traced()(_activate)
+
+
+@helper
+def _step_strips(job: Job, flow: Flow, x: Array, outputs: Array, is_far: Array, each: int) -> None:
+    for task in job:
+        found = 0
+        for at in range(task * each, min((task + 1) * each, len(x)), _STRIP):
+            found |= _step_strip(flow, x, outputs, at)
+        is_far[task] = found
 
 
 @kernel
 def _advance_each(
-    job: Job, flow: Flow, rows: Array, limit: int, X: Array, n_steps: Array, ended: Array
+    job: Job, team: Any, flow: Flow, rows: Array, limit: int, X: Array, n_steps: Array, ended: Array
 ) -> None:
+    """The `team` shares each step."""
     units, size = X.shape[1], len(flow.biases)
     x, outputs = scratch(job, size, np.float64), scratch(job, size, np.float64)
+    flags, each = scratch(job, team[1], np.int64), -(-size // (_STRIP * team[1])) * _STRIP
     for task in job:
         row, taken, is_far = rows[task], 0, 1
         for unit in range(size):
             x[unit] = X[row, unit] if unit < units else 0
         while is_far and taken < limit:
-            is_far, taken = _step_one(flow, x, outputs), taken + 1
+            _activate_all(x, outputs)
+            fan_out(team, _step_strips, len(flags), (flow, x, outputs, flags, each))
+            is_far, taken = 0, taken + 1
+            for flag in flags:
+                is_far |= flag
         n_steps[row], ended[row] = n_steps[row] + taken, not is_far
         for unit in range(units):
             X[row, unit] = x[unit]
@@ -199,8 +229,10 @@ def _in_strips(weights: Array, size: int) -> _Strips:
 class _Way:
     """To take steps with `lanes` starts a task, on whichever form of the weights is quicker."""
 
-    def __init__(self, flow: Flow, n_terms: int, lanes: int) -> None:
+    def __init__(self, flow: Flow, longest: int, lanes: int) -> None:
+        """`longest` is the most terms in any row of the weights."""
         units, self._flow, self.lanes = len(flow.biases), flow, lanes
+        self._longest, n_terms = longest, longest * units
         # In nanoseconds. Outputs or weights that outgrow the near caches cost more.
         if lanes > 1:
             dense, sparse = units**2 / 4, n_terms * (0.45 if units < 350 else 0.8)
@@ -219,7 +251,7 @@ class _Way:
         weights, biases = self._flow[:2]
         size = -(-len(biases) // _STRIP) * _STRIP
         if self._is_sparse:
-            weights = _sparse(weights, size, self.lanes)
+            weights = _sparse(weights, self._longest, size, self.lanes)
         else:
             weights = _Dense(weights) if self.lanes > 1 else _in_strips(weights, size)
         if self.lanes == 1:
@@ -230,13 +262,20 @@ class _Way:
 def relax(flow: Flow, X: Array, max_steps: int) -> tuple[Array, Array]:
     """Step the rows of `X` in place. Gives each one's number of steps, and whether it settled."""
     n_steps, ended, done = np.zeros(len(X), np.int64), np.zeros(len(X), bool), 0
-    n_terms, workers = np.count_nonzero(flow.weights, axis=1).max() * X.shape[1], worker_count()
-    ways = _Way(flow, n_terms, 1), _Way(flow, n_terms, PANEL_64)
+    counts, workers = np.empty(X.shape[1], np.int64), worker_count()
+    _count_terms(-(-len(counts) // COLUMNS), flow.weights.size / 4, flow.weights, counts)
+    ways = _Way(flow, greatest(counts), 1), _Way(flow, greatest(counts), PANEL_64)
     while done < max_steps and len(rows := np.flatnonzero(~ended)):
         way = min(ways, key=lambda way: -(-way.tasks(len(rows)) // workers) * way.step_cost)
         tasks = way.tasks(len(rows))
         limit = min(math.ceil(_STRETCH / way.step_cost), max_steps - done)
-        advance = _advance_each if way.lanes == 1 else _advance_panels
-        advance(tasks, tasks * limit * way.step_cost, way.flow, rows, limit, X, n_steps, ended)
+        cost, args = tasks * limit * way.step_cost, (way.flow, rows, limit, X, n_steps, ended)
+        if way.lanes > 1:
+            _advance_panels(tasks, cost, *args)
+        elif tasks >= workers or way.step_cost < 2 * _SHARE:
+            _advance_each(tasks, cost, SERIAL, *args)
+        else:
+            with pool.team(int(way.step_cost / _SHARE)) as team:
+                _advance_each(tasks, 0, team, *args)
         done += limit
     return n_steps, ended

@@ -3,6 +3,8 @@
 A packed row is two planes of 32-bit words: the units that are +1, and the units that are known.
 """
 
+import functools
+import operator
 import warnings
 from typing import Any
 
@@ -86,7 +88,7 @@ def _packed(rows: Array, name: str) -> tuple[Array, int]:
     size = max(1, _TASK_ITEMS // rows.shape[1])
     packed, found = unknown_states(*rows.shape), np.zeros(-(-len(rows) // size), np.int64)
     _pack(len(found), rows.size / 8, rows, 0 if is_bool else -1, size, packed, found)
-    kinds = int(np.bitwise_or.reduce(found))
+    kinds = functools.reduce(operator.or_, found.tolist(), 0)
     if kinds & _INVALID:
         row, unit = np.argwhere(~np.isin(rows, (-1, 0, 1)))[0]
         raise ValueError(

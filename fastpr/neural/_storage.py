@@ -5,17 +5,41 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import types
 from scipy.linalg.blas import dsymm, dsyr2k
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, as_table, finite_extent, storage_type
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_floats,
+    as_table,
+    finite_extent,
+    greatest,
+    storage_type,
+)
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.linalg import inverse_factors
 from fastpr._core.memory import require_memory
 from fastpr._core.outer import symmetric_sums
+from fastpr._core.simd import (
+    F64,
+    I32,
+    Memory,
+    Value,
+    Variable,
+    full,
+    iota,
+    maximum,
+    strips,
+    traced,
+    when,
+    where,
+)
+from fastpr._core.target import LANES_64
 from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
-from fastpr._core.tile import pair_total
+from fastpr._core.tile import pair_total, row_starts, transpose
 from fastpr.neural._rounding import screen_of
 from fastpr.neural._spins import unpack
 from fastpr.neural._sweep import Net
@@ -33,7 +57,7 @@ def _require_floats(count: int, what: str) -> None:
 def _paired_columns(packed: Array, units: int) -> Array:
     """Each unit's spins in all the patterns, as pairs of int16."""
     pairs = np.zeros((units, len(packed) + len(packed) % 2), np.int16)
-    pairs[:, : len(packed)] = unpack(packed, units, np.float32).astype(np.int16).T
+    pairs.T[: len(packed)] = unpack(packed, units, np.float32)
     return pairs.view(np.int32)
 
 
@@ -45,7 +69,7 @@ def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     else:
         _require_floats(2 * count * n_out, "storing the patterns")
         table = unpack(outputs, n_out).T.copy()
-    diagonal = np.full(n_out, float(count if inputs is outputs else 0))
+    diagonal = np.array(float(count if inputs is outputs else 0)).repeat(n_out)
     return Net(inputs[:, 0].copy(), table, table, diagonal, np.zeros(n_out), float(n_in))
 
 
@@ -56,7 +80,7 @@ def _gram_inverse(X: Array, columns: Array) -> tuple[Array, float, float]:
         with contextlib.suppress(ValueError):
             factor = inverse_factors(gram[None])[0]
             inverse = factor.T @ factor
-            most, least = np.abs(gram).sum(axis=1).max() ** 0.5, np.linalg.norm(inverse) ** -0.5
+            most, least = greatest(abs(gram).sum(axis=1)) ** 0.5, np.vdot(inverse, inverse) ** -0.25
             if most < _GRAM_CONDITION * least:
                 return columns @ inverse, float(most), float(least)
     vectors, values, _ = np.linalg.svd(X, full_matrices=False)
@@ -123,9 +147,31 @@ def storkey(packed: Array, units: int) -> Net:
         np.fill_diagonal(weights, 0)
     symmetric_sums(weights[None, None], np.empty((0, 1, units)), out=weights[None])
     net = dense(weights)
-    if not net.noise_floor.max() < _LARGEST * _EPSILON:
+    if not greatest(net.noise_floor) < _LARGEST * _EPSILON:
         raise OverflowError(f"overflow: {len(packed)} patterns are far too many for {units} units")
     return net
+
+
+@traced(types.float64)
+def _average_band(weights: Memory, top: Value, out: Memory) -> Value:
+    """Gives the most that any of the band's weights is moved."""
+    size, gap = weights.shape[0], Variable(full(0, F64, LANES_64))
+    for left, mask in strips(size, LANES_64):
+        start_of, is_inside = row_starts(weights, left, size), iota(I32, LANES_64) < size - top
+        mirrors = [weights.load(start_of(at) + top, LANES_64, is_inside) for at in range(LANES_64)]
+        for at, mirror in enumerate(transpose(mirrors)):
+            with when(top + at < size):
+                own = weights.load((top + at) * size + left, LANES_64, mask)
+                mean = (own + (mirror if mask is None else where(mask, mirror, 0))) * 0.5
+                out.store((top + at) * size + left, mean, mask)
+                gap.value = maximum(abs(own - mean), gap.value)
+    return gap.value.fold(maximum)
+
+
+@kernel
+def _average_mirrors(job: Job, weights: Array, out: Array, gaps: Array) -> None:
+    for band in job:
+        gaps[band] = _average_band(weights, band * LANES_64, out)
 
 
 def symmetric_weights(given: Any) -> Array:
@@ -133,23 +179,22 @@ def symmetric_weights(given: Any) -> Array:
     table = as_table(given, "weights")
     if table.shape[0] != table.shape[1]:
         raise ValueError(f"weights must be square, got shape {table.shape}")
-    _require_floats(3 * table.size, "checking the weights")
+    _require_floats(2 * table.size, "checking the weights")
     weights = as_floats(table, FLOAT64, "weights")
     largest = finite_extent(weights, "weights").largest
     if largest > _LARGEST:
         raise OverflowError(f"overflow: weights reach {largest:.3g}: scale them down")
-    mean: Array = np.add(weights, weights.T, order="C")
-    mean /= 2
-    gaps = weights - mean
-    if max(gaps.max(), -gaps.min()) > math.sqrt(np.finfo(storage_type(table)).eps) * largest:
+    mean, gaps = np.empty(weights.shape), np.empty(-(-len(weights) // LANES_64))
+    _average_mirrors(len(gaps), weights.size / 2, weights, mean, gaps)
+    if greatest(gaps) > math.sqrt(np.finfo(storage_type(table)).eps) * largest:
         raise ValueError("weights must be symmetric, to have an energy: pass (W + W.T) / 2")
     return mean
 
 
-def per_unit(values: Any, units: int, name: str) -> Array:
-    """One finite float64 for each unit, from that or from one number for all."""
+def per_unit(values: Any, units: int, name: str, scale: float = 1.0) -> Array:
+    """One finite float64 for each unit, from that or from one number for all, times `scale`."""
     if isinstance(values, float | int) and abs(values) <= _LARGEST:
-        return np.full(units, float(values))
+        return np.array(values * scale).repeat(units)
     row = as_floats(as_table(np.reshape(values, (1, -1)), name), FLOAT64, name)
     if np.shape(values) not in ((), (units,)):
         raise ValueError(
@@ -157,7 +202,7 @@ def per_unit(values: Any, units: int, name: str) -> Array:
         )
     if finite_extent(row, name).largest > _LARGEST:
         raise OverflowError(f"overflow: scale {name} and the weights down")
-    return np.full(units, row[0])
+    return np.full(units, row[0] * scale)
 
 
 def dense(weights: Array) -> Net:
