@@ -40,10 +40,13 @@ def _warm_kmeans(wide: Array) -> None:
         centers = kmeans(rows, 64, max_iter=3, metric=metric, random_state=0).centers
         for batch in rows[:1], rows:
             nearest_centers(batch, centers, Reading((), metric == "cosine"))
+    nearest_centers(wide.astype(np.int64), np.eye(2, wide.shape[1]), Reading())
     isodata(wide, max_iter=3, random_state=0)
     labels = np.arange(99) % 3
     calinski_harabasz_score(wide[:99], labels)
-    silhouette_score(wide[:99], labels)
+    for rows in wide[:99], np.tile(wide[:99], 8):
+        silhouette_score(rows, labels)
+    nearest(np.tile(wide[:300], 8), k=2)
 
 
 def _warm_metric(wide: Array, metric: str, options: dict[str, Any]) -> None:
@@ -57,7 +60,7 @@ def _warm_metric(wide: Array, metric: str, options: dict[str, Any]) -> None:
 
 
 def _warm_linkage(wide: Array, method: str) -> None:
-    for rows in wide, wide[:, :3], wide[:99], wide[:500]:
+    for rows in wide, wide[:, :3], wide[:99], wide[:500], wide[:200, :3]:
         cut(linkage(rows, method), 2)
 
 

@@ -87,6 +87,14 @@ def require_samples(rows: Any) -> None:
         raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
 
 
+def is_read_as_integers(rows: Array) -> bool:
+    """Whether a kernel that passes over them once should convert them itself.
+
+    That costs a compilation, but converting many first takes longer than the pass.
+    """
+    return bool(rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS)
+
+
 def result_type(*tables: Array) -> np.dtype[Any]:
     """float32 if all are float32 or float16, and otherwise float64."""
     for table in tables:
@@ -187,10 +195,9 @@ def extent_of(rows: Array) -> Extent:
     tasks = max(1, -(-rows.size // _SCAN_ITEMS))
     out = np.empty(3 * tasks)
     _scan(tasks, rows.nbytes / 25, rows, out)
-    if tasks > 1:
-        out = np.array([out[::3].max(), out[1::3].min(), out[2::3].min()])
-    largest, smallest, lowest = out.tolist()
-    return Extent(largest, smallest, lowest < 0)
+    found = out.tolist()
+    largest = found[0] if tasks == 1 else greatest(out[::3])  # Python's max would lose a NaN
+    return Extent(largest, min(found[1::3]), min(found[2::3]) < 0)
 
 
 def finite_extent(rows: Array, name: str, row_numbers: Array | range | None = None) -> Extent:

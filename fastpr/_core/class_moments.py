@@ -271,7 +271,9 @@ def _accumulate(
                 if out.shape[1]:
                     width = data[0].values.shape[1] + data[2].shape[1]
                     own = out[part, label % out.shape[1]]
-                    add_outer(panels, words, count + 1, width, band, n_bands, own)
+                    values = data[0].values
+                    ahead = values, row * values.shape[1], (row + CHUNK_ROWS) * values.shape[1]
+                    add_outer(panels, words, (count + 1, width), (band, n_bands), ahead, own)
 
 
 @np.errstate(all="ignore")

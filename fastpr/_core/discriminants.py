@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent, frozen, storage_type
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_floats,
+    finite_extent,
+    frozen,
+    is_read_as_integers,
+    storage_type,
+)
 from fastpr._core.data import is_dask
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
@@ -306,8 +314,8 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
     row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
     task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
-    if rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS and isinstance(model, Linear):
-        stored = rows.dtype  # converting them first would take longer than the products
+    if is_read_as_integers(rows) and isinstance(model, Linear):
+        stored = rows.dtype
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
     size = max(
         1, len(rows) if is_ready else max(2 * task_rows, _CONVERTED_ITEMS // width) * worker_count()

@@ -93,10 +93,12 @@ def exactly_centred(rows: Array) -> Array:
     Otherwise its spread is comparable to its size already. No copy is made if none is.
     """
     origin, half = rows[0].copy(), np.abs(rows[0]) / 2
-    for some in rows[:: max(1, len(rows) // 32)], rows:  # a sample rules most columns out
-        columns = np.flatnonzero(origin)
+    for size in 4, 32, len(rows):  # samples rule most columns out
+        some, columns = rows[:: max(1, len(rows) // size)], origin.nonzero()[0]
+        if not len(columns):
+            return rows
         with np.errstate(over="ignore"):
-            gaps = np.abs(some[:, columns] - origin[columns]).max(axis=0)
+            gaps = np.abs(some.take(columns, axis=1) - origin[columns]).max(axis=0)
         origin[columns[gaps > half[columns]]] = 0
     return frozen(rows - origin) if origin.any() else rows
 

@@ -6,6 +6,7 @@ products are exact, and come at four times the rate.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -104,14 +105,21 @@ def _start(column: Value, panel_items: int) -> Value:
 
 
 @traced()
-def _add_tile(panels: Memory, count: Value, top: Value, left: Value, out: Memory) -> None:
+def _add_tile(
+    panels: Memory, count: Value, corner: tuple[Value, Value], ahead: Any, out: Memory
+) -> None:
+    (top, left), (coming, start, step) = corner, ahead
     own, other = _start(top, PANEL_ITEMS), _start(left, PANEL_ITEMS)
+
+    def lanes_at(lanes: int, row: Value) -> Value:
+        coming.prefetch(start + row * step)
+        return panels.load(other + row * PANEL_64, lanes)
 
     def add(lanes: int) -> None:
         totals = tile(
             Product(),
             count,
-            lambda row: panels.load(other + row * PANEL_64, lanes),
+            lambda row: lanes_at(lanes, row),
             lambda row, _: (panels[own + row * PANEL_64 + column] for column in range(_HEIGHT)),
             [full(0, F64, lanes)] * _HEIGHT,
         )
@@ -156,9 +164,14 @@ def _has_words(words: Array, column: int) -> bool:
 
 @helper
 def add_outer(
-    panels: Array, words: Array | None, count: int, width: int, band: int, n_bands: int, out: Array
+    panels: Array, words: Array | None, shape: Any, bands: Any, ahead: Any, out: Array
 ) -> None:
-    """Add the products of `count` rows to one band of the `padded` square `out`."""
+    """Add the products of rows of some `shape` to a band, of so many, of the `padded` `out`.
+
+    `ahead` has an array and a span of its items, which the products leave time to fetch.
+    """
+    (count, width), (band, n_bands), (coming, start, stop) = shape, bands, ahead
+    step = 1 + 2 * _HEIGHT * PANEL_64 * n_bands // (width + PANEL_64)  # so the tiles cover a chunk
     for top in range(band * _HEIGHT, width, n_bands * _HEIGHT):
         left = 0
         while left < top + _HEIGHT:
@@ -171,7 +184,8 @@ def add_outer(
                 _add_word_tiles(panels, words, count, top, left, out)
                 left += PANEL_64
             else:
-                _add_tile(panels, count, top, left, out)
+                _add_tile(panels, count, (top, left), (coming, start, step * (start < stop)), out)
+                start = min(start + count * step, stop)
             left += PANEL_64
 
 
@@ -239,16 +253,40 @@ def _add_gram(job: Job, rows: Array, centre: Array, n_bands: int, out: Array) ->
         for first in range(part * width // len(out), stop, CHUNK_ROWS + 1):
             count = min(CHUNK_ROWS + 1, stop - first)
             _pack_columns(rows, centre, first, count, panels)
-            add_outer(panels, None, count, n_rows, band, n_bands, out[part])
+            add_outer(
+                panels, None, (count, n_rows), (band, n_bands), (panels, count, count), out[part]
+            )
+
+
+@traced()
+def _mix_panel(mixes: Memory, rows: Memory, centre: Memory, left: Value, out: Memory) -> None:
+    (count, width), n_mixes = rows.shape, mixes.shape[0]
+    mask = iota(I32, PANEL_64) < minimum(width - left, PANEL_64)
+    origin, offset = (centre.load(at + left, PANEL_64, mask) for at in (0, width))
+
+    def centred(row: Value) -> Value:
+        rows.prefetch(row * width + left + 2 * PANEL_64)
+        return rows.load(row * width + left, PANEL_64, mask).astype(F64) - origin - offset
+
+    for top in loop(0, n_mixes, COLUMNS):
+        starts = list(map(row_starts(mixes, top, n_mixes), range(COLUMNS)))
+        shares = lambda row, _: (mixes[start + row] for start in starts)  # noqa: B023, E731
+        totals = tile(Product(), count, centred, shares, [full(0, F64, PANEL_64)] * COLUMNS)
+        for at, total in enumerate(totals):
+            out.store(minimum(top + at, n_mixes - 1) * width + left, total, mask)
+
+
+@kernel
+def _mix(job: Job, mixes: Array, rows: Array, centre: Array, out: Array) -> None:
+    for task in job:
+        _mix_panel(mixes, rows, centre, task * PANEL_64, out)
 
 
 def mixed_rows(mixes: Array, rows: Array, origin: Array, offset: Array) -> Array:
-    """`mixes` times the rows less `origin` and `offset`. Call under `serial_blas`."""
-    out, size = np.empty((len(mixes), rows.shape[1])), max(64, 2**17 // len(rows))
-    sums = mixes.sum(axis=1, keepdims=True)
-    for left in range(0, rows.shape[1], size):
-        span = slice(left, left + size)
-        out[:, span] = mixes @ (rows[:, span] - origin[span]) - sums * offset[span]
+    """`mixes` times the rows less `origin` and `offset`."""
+    out, centre = np.empty((len(mixes), rows.shape[1])), np.array([origin, offset])
+    cost = rows.size * (len(mixes) + COLUMNS) / 50
+    _mix(-(-rows.shape[1] // PANEL_64), cost, mixes.copy(), rows, centre, out)
     return out
 
 
@@ -258,5 +296,5 @@ def lower_gram(rows: Array, origin: Array, offset: Array) -> Array:
     parts, cost = 2 if width > 2 * n_rows else 1, outer_cost(width, n_rows)
     n_bands = band_count(n_rows // parts**2, cost, parts)
     out = aligned_zeros((parts, side, side))
-    _add_gram(parts * n_bands, cost, rows, frozen(np.stack([origin, offset])), n_bands, out)
+    _add_gram(parts * n_bands, cost, rows, frozen(np.array([origin, offset])), n_bands, out)
     return out[:, :n_rows, :n_rows].sum(axis=0)

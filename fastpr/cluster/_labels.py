@@ -1,14 +1,12 @@
 """Single passes with fixed centres: each row's label, and its distance to its own centre."""
 
-import math
-
 import numpy as np
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
-from fastpr._core.moments import squared_distance, squared_errors
+from fastpr._core.moments import squared_errors
 from fastpr._core.points import Points
 from fastpr._core.screen import Frame
 from fastpr._core.simd import I32, Memory, Value, iota, minimum, traced
@@ -65,25 +63,3 @@ def block_labels(block: Block, frame: Frame, layout: Layout) -> Array:
         prepare_assign(points, None, frame, layout, bounds, np.empty_like(bounds.labels))()
         labels[start : start + size] = bounds.labels[: points.n_rows]
     return labels
-
-
-@kernel
-def _label_pairs(job: Job, points: Points, centers: Array, task_rows: int, out: Array) -> None:
-    # More than two orders of summing can differ by, so that these labels are the tiles' too.
-    margin = 1 + 1e-15 * (centers.shape[1] + 4)
-    for task in job:
-        for row in range(task * task_rows, min((task + 1) * task_rows, len(out))):
-            best, second, whole, label = math.inf, math.inf, 0.0, -1
-            for center in range(len(centers)):
-                total = squared_distance(points, row, centers, center)
-                label = center if total < best else label
-                best, second, whole = min(best, total), min(second, max(total, best)), whole + total
-            out[row] = label if best * margin + 1e-290 < second and whole < math.inf else -1
-
-
-def label_by_pairs(points: Points, centers: Array) -> Array:
-    """Labels with no checks and no set-up. A near tie, or a value that is not finite, gives -1."""
-    out, task_rows = np.empty(points.n_rows, np.int32), max(1, _TASK_ITEMS // centers.size)
-    cost = len(out) * (centers.size / 10 + 2 * len(centers))
-    _label_pairs(-(-len(out) // task_rows), cost, points, centers, task_rows, out)
-    return out

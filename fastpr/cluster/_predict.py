@@ -1,6 +1,7 @@
 """New rows against fitted centres. A Dask array gives a lazy result."""
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -12,6 +13,8 @@ from fastpr._core.checks import (
     Array,
     as_floats,
     finite_extent,
+    greatest,
+    is_read_as_integers,
     result_type,
     storage_type,
 )
@@ -22,7 +25,8 @@ from fastpr._core.pieces import Piece, Reading, left_out
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.screen import Frame, frame_for
 from fastpr._core.streams import split
-from fastpr.cluster._labels import block_inertia, block_labels, label_by_pairs
+from fastpr.cluster._in_place import nearest_in_place
+from fastpr.cluster._labels import block_inertia, block_labels
 from fastpr.cluster._layout import Layout, lay_out, screen_pays
 from fastpr.cluster._passes import centers_of
 from fastpr.distance._matrix import cdist
@@ -41,27 +45,37 @@ def _against(
     return data, (frame, lay_out(centers * data.scale, frame, screened))
 
 
-def _suits_pairs(rows: Any, centers: Array, reading: Reading) -> bool:
-    """Whether tiles would be mostly padding, or slower to set up than to run."""
+def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array] | None:
+    """`nearest_in_place`, if tiles would be mostly padding, or slower to set up than to run."""
     if type(rows) is not np.ndarray or rows.ndim != 2 or reading.nodata:
-        return False
-    (n_rows, width), n_centers = rows.shape, len(centers)
-    if n_rows <= 16 or n_rows * n_centers <= 4096:
-        return True
-    is_ready = rows.dtype == storage_type(rows) and rows.flags.c_contiguous
-    return is_ready and n_centers * (width + 40) < 6 * width
+        return None
+    (n_rows, width), count, dtype = rows.shape, len(centers), storage_type(rows)
+    if is_read_as_integers(rows) and not reading.spherical:
+        dtype = rows.dtype
+    is_ready = rows.dtype == dtype and rows.flags.c_contiguous
+    # Unit rows go one at a time.
+    most = (
+        6 * width / (width + 40)
+        if reading.spherical
+        else min(1.5 + width * 0.8, 3 * width**0.4, 13)
+    )
+    if not (n_rows <= 16 or n_rows * count <= 4096 or (is_ready and count < most)):
+        return None
+    values = as_floats(rows, dtype, "X")
+    values, gains = inverse_norms(values) if reading.spherical else (values, NO_FLOATS)
+    centers = as_floats(centers, storage_type(centers), "cluster_centers_")
+    return nearest_in_place(Points(values, gains=gains), centers)
 
 
 def nearest_centers(rows: Any, centers: Array, reading: Reading) -> Any:
     """`rows` comes from `as_rows`, and has the centres' width."""
-    if _suits_pairs(rows, centers, reading):
-        values = as_floats(rows, storage_type(rows), "X")
-        values, gains = inverse_norms(values) if reading.spherical else (values, NO_FLOATS)
-        labels = label_by_pairs(
-            Points(values, gains=gains),
-            as_floats(centers, storage_type(centers), "cluster_centers_"),
-        )
-        if np.count_nonzero(labels + 1) == len(labels):
+    if (quick := _in_place(rows, centers, reading)) is not None:
+        labels, squares = quick
+        unsure = (labels < 0).nonzero()[0]
+        if not len(unsure):
+            return labels
+        if not math.isnan(greatest(squares)):  # an error must number the row among them all
+            labels[unsure] = _by_tiles(rows[unsure], centers, reading)
             return labels
     if is_dask(rows):
         from fastpr._core.dask_blocks import by_lines
@@ -70,6 +84,10 @@ def nearest_centers(rows: Any, centers: Array, reading: Reading) -> Any:
         return by_lines(rows).map_blocks(
             label, drop_axis=rows.ndim - 1, meta=np.empty((0,) * (rows.ndim - 1), np.int32)
         )
+    return _by_tiles(rows, centers, reading)
+
+
+def _by_tiles(rows: Any, centers: Array, reading: Reading) -> Array:
     data, placed = _against(rows, None, centers, reading)
     found = data.source.labels(block_labels, *placed) if placed else None
     return np.full(data.shape, -1, np.int32) if found is None else found.reshape(data.shape)
@@ -88,6 +106,11 @@ def _block_score(block: Block, frame: Frame, layout: Layout) -> float:
 
 
 def inertia_of(rows: Any, sample_weight: Any, centers: Array, reading: Reading) -> float:
+    is_plain = sample_weight is None and not reading.spherical
+    if is_plain and (quick := _in_place(rows, centers, reading)) is not None:
+        with np.errstate(over="ignore"):
+            if 1e-280 < (inertia := float(quick[1].sum())) < math.inf:
+                return inertia
     data, placed = _against(rows, sample_weight, centers, reading)
     try:
         return (

@@ -142,8 +142,8 @@ def group_table(problem: Problem, groups: Groups, reduction: Reduction) -> Array
         groups = Groups(starts - starts[0], groups.masses[starts[0] :])
     across = -(-out.shape[1] // (_TASK_PANELS * PANEL_64))
     # Few columns make few tasks, so the groups are shared out as well.
-    shares = np.linspace(starts[0], starts[-1], 1 + max(1, min(32 // across, n_rows // 512)))
-    parts = np.searchsorted(starts, shares)
+    count = max(1, min(32 // across, n_rows // 512))
+    parts = starts.searchsorted(starts[0] + np.arange(count + 1) * n_rows // count)
     cost = n_rows * out.shape[1] * (0.2 if term is None else term_cost(term, A.shape[1]))
     _reduce(across * (len(parts) - 1), cost, term, A, B, groups, reduction, parts, out)
     return out

@@ -72,9 +72,12 @@ class Operands:
 
     def floats(self, shift_invariant: bool = False) -> tuple[Array, Array, Extent]:
         """A and B in one float type that holds them, checked to be finite."""
-        A, B = self.A, self.B
-        if shift_invariant and self.has_huge_integers():
-            A, B = self._shifted_integers()
+        A, B, extent = self._checked(self.A, self.B)
+        if shift_invariant and extent.largest >= _EXACT_INTEGERS and self.has_huge_integers():
+            return self._checked(*self._shifted_integers())
+        return A, B, extent
+
+    def _checked(self, A: Array, B: Array) -> tuple[Array, Array, Extent]:
         dtype = storage_type(A, B)
         A, B = self.transform(lambda table, name: as_floats(table, dtype, name), A, B)
         if self.known_extent is None:

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array, as_floats, as_table, finite_extent, frozen, storage_type
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_floats,
+    as_table,
+    finite_extent,
+    frozen,
+    greatest,
+    storage_type,
+)
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.points import NO_FLOATS
@@ -96,8 +105,18 @@ def precomputed_problem(distances: Any, name: str) -> Precomputed:
     if not condensed and (fault := first_fault(values, extent.largest)):
         wrong = "is not 0" if fault[0] == fault[1] else "differs from its mirror image"
         raise ValueError(f"{name} is not a distance matrix: {name}[{fault[0]}, {fault[1]}] {wrong}")
+    return _held(values.reshape(-1), size, extent.largest)
+
+
+def _held(distances: Array, size: int, largest: float) -> Precomputed:
     numbers = frozen(np.arange(size)[:, None].copy())
-    largest = extent.largest
-    return Precomputed(
-        Product(), numbers, numbers, largest, False, largest, values.reshape(-1), size
-    )
+    return Precomputed(Product(), numbers, numbers, largest, False, largest, distances, size)
+
+
+def worked_out(problem: Problem) -> Precomputed:
+    """The distances among the rows of B, held in float64."""
+    rows = as_floats(problem.B, FLOAT64, "X")
+    distances = np.empty(math.comb(len(rows), 2))
+    problem.between(rows, rows).fill(slice(None), slice(None), distances)
+    problem.refuse_overflow(distances)
+    return _held(frozen(distances), len(rows), greatest(distances))

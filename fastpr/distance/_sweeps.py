@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -15,11 +16,17 @@ from fastpr._core.points import Points
 from fastpr._core.progress import Progress
 from fastpr._core.screen import CodePanel, Frame, encode, frame_for, norm_of, score_limit
 from fastpr._core.simd import (
+    F32,
+    I32,
     Memory,
     Value,
+    Variable,
+    full,
+    loop,
     minimum,
     traced,
     when,
+    where,
 )
 from fastpr._core.target import COLUMNS, PANEL_32, PANEL_64
 from fastpr._core.terms import Term
@@ -30,6 +37,7 @@ from fastpr.distance._problem import Problem
 
 _SLAB_BYTES = 1 << 19  # stays in the second-level cache while panels of queries pass over it
 _STRIP_ITEMS = 1 << 18
+_LEAST_RANKED = 200  # columns, from which a measurement costs more than ranking the scores
 
 
 def _slabs(n_rows: int, size: int, progress: Progress = None) -> Iterator[slice]:
@@ -146,6 +154,50 @@ def _sweep_codes(
                     limits[lane] = _limit(frame, codes[0], top + lane, heaps.totals[top + lane, 0])
 
 
+@traced()
+def _store_scores(codes: tuple[Memory, Memory], top: Value, count: Value, out: Memory) -> None:
+    width = codes[0].shape[1]
+    for first in loop(0, count, COLUMNS):
+        scores = CodePanel(codes[0], top * width, width).scores(codes[1], first)
+        for column, score in enumerate(scores):
+            out.store((first + column) * PANEL_32, score)
+
+
+@traced(types.int64)
+def _least_scores(scores: Memory, count: Value, limits: Memory, places: Memory) -> Value:
+    """Each lane's place of its least score. Gives the lanes in which that is within the limit."""
+    least, place = Variable(full(math.inf, F32, PANEL_32)), Variable(full(0, I32, PANEL_32))
+    for row in loop(0, count):
+        score = scores.load(row * PANEL_32, PANEL_32)
+        place.value = where(score < least.value, row, place.value)
+        least.value = minimum(score, least.value)
+    places.store(0, place.value)
+    return ((least.value <= limits.load(0, PANEL_32)) & (least.value < math.inf)).bits()
+
+
+@kernel
+def _take_best_first(
+    job: Job, term: Term, frame: Frame, raw: tuple[Array, Array], codes: Any, heaps: Heaps
+) -> None:
+    """`_sweep_codes` for empty heaps, which in the rows' own order would fill and refill."""
+    queries, rows = raw
+    limits, places = scratch(job, PANEL_32, np.float32), scratch(job, PANEL_32, np.int32)
+    scores = scratch(job, len(codes[1]) * PANEL_32, np.float32)
+    for task in job:
+        top = task * PANEL_32
+        for lane in range(PANEL_32):
+            limits[lane] = math.inf if top + lane < len(queries) else -math.inf
+        _store_scores(codes, top, len(rows), scores)
+        lanes = _least_scores(scores, len(rows), limits, places)
+        while lanes:
+            lane = first_lane(lanes)
+            query, row = top + lane, places[lane] + 0
+            offer(heaps, query, pair_total(term, queries, query, rows, row), row)
+            limits[lane] = _limit(frame, codes[0], query, heaps.totals[query, 0])
+            scores[row * PANEL_32 + lane] = math.inf
+            lanes = lanes & lanes - 1 or _least_scores(scores, len(rows), limits, places)
+
+
 def search_screened(problem: Problem, heaps: Heaps, progress: Progress) -> None:
     """The `Squared` term: only the rows that pass the screen are measured."""
     term, rows, width = problem.term, problem.B, problem.B.shape[1]
@@ -154,7 +206,11 @@ def search_screened(problem: Problem, heaps: Heaps, progress: Progress) -> None:
     for slab in _slabs(len(rows), max(256, _SLAB_BYTES // (2 * width + 8)), progress):
         raw, codes = (problem.A, rows[slab]), (query_codes, encode(Points(rows[slab]), frame))
         cost = len(query_codes) * len(codes[1]) * (width + 10) / 200
-        _sweep_codes(len(query_codes) // PANEL_32, cost, term, frame, raw, codes, slab.start, heaps)
+        tasks = len(query_codes) // PANEL_32
+        if slab.start == 0 and width >= _LEAST_RANKED + 16 * heaps.rows.shape[1]:
+            _take_best_first(tasks, 2 * cost, term, frame, raw, codes, heaps)
+        else:
+            _sweep_codes(tasks, cost, term, frame, raw, codes, slab.start, heaps)
 
 
 @kernel

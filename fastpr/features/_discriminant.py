@@ -1,5 +1,6 @@
 """`DiscriminantProjection`: the directions along which the classes are furthest apart."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -76,7 +77,7 @@ def _span_of_rows(classes: Classes, shrinkage: float) -> _Space:
     values, mixes = eigh(lower_gram(frozen(rows), zeros, zeros))
     rank = int(np.count_nonzero(values > FLAT * values[-1]))
     roots, mixes = np.sqrt(values[-rank:]), mixes[:, -rank:]
-    inside, means = np.split(mixes * roots, [len(residuals)])
+    inside, means = mixes[: len(residuals)] * roots, mixes[len(residuals) :] * roots
     variances, turn = eigh(inside.T @ inside)
     variances *= variances > FLAT * values[-1]
     standard = Standardised(columns, units, means * lengths @ turn, np.diag(variances)[None])
@@ -175,20 +176,23 @@ class DiscriminantProjection(Projection):
         scorer = _density(classes, gaps, covariances, directions)
         return directions, float(scorer.shown(scorer.forward.whole()[1]))
 
-    def _space(self, X: Any, y: Any, sample_weight: Any, shrinkage: float) -> _Space:
+    def _classes(self, X: Any, y: Any, sample_weight: Any) -> Classes:
         rows, options = whole_rows(X), (self.criterion, self.priors, sample_weight, self.s)
         is_plain = self.priors is None and sample_weight is None and not is_dask(rows)
         is_wide = is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]
         classes = Classes(rows, y, *options, is_diagonal=is_wide)
         self._count(len(classes.priors), len(classes.standard.columns))
+        return classes
+
+    def _space(self, classes: Classes, shrinkage: float) -> _Space:
+        """Call under `serial_blas`."""
         standard = classes.standard
-        with serial_blas():
-            if is_wide:
-                return _span_of_rows(classes, shrinkage)
-            standard = standard if shrinkage else without_redundancy(standard, classes.moments)
-            if self.criterion in SCATTER_FORMS and len(standard.covariances) > 1:
-                pooled = np.tensordot(classes.priors[None], standard.covariances, 1)
-                standard = standard._replace(covariances=pooled)
+        if standard.covariances.ndim == 2:
+            return _span_of_rows(classes, shrinkage)
+        standard = standard if shrinkage else without_redundancy(standard, classes.moments)
+        if self.criterion in SCATTER_FORMS and len(standard.covariances) > 1:
+            pooled = np.tensordot(classes.priors[None], standard.covariances, 1)
+            standard = standard._replace(covariances=pooled)
         return _Space(classes, standard)
 
     def _directions(self, space: _Space, shrinkage: float) -> tuple[Array, Array, float, Array]:
@@ -225,9 +229,12 @@ class DiscriminantProjection(Projection):
         as_choice(self.search, "search", [name for name in SEARCHES if name != "branch_and_bound"])
         require_random_state(self.random_state)
         shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
-        space = self._space(X, self._class_targets(y), sample_weight, shrinkage)
-        weights, values, score, amounts = self._directions(space, shrinkage)
-        classes = space.classes
+        classes = self._classes(X, self._class_targets(y), sample_weight)
+        # One hold serves all the steps, unless a search would keep other threads waiting.
+        with serial_blas() if self.criterion in SCATTER_FORMS else contextlib.nullcontext():
+            with serial_blas():
+                space = self._space(classes, shrinkage)
+            weights, values, score, amounts = self._directions(space, shrinkage)
         columns, units, *_ = space.standard
         moments = space.classes.moments
         with in_range("X"):

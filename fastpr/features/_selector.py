@@ -89,7 +89,7 @@ class FeatureSelector(SelectorMixin, Estimator):
         if self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X)):
             is_scanned = X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
             if X.dtype.kind != "f" or (is_scanned and extent_of(frozen(rows)).largest < np.inf):
-                return np.ascontiguousarray(rows[:, self.features_])
+                return rows.take(self.features_, axis=1)
         return super().transform(X)
 
     def _get_support_mask(self) -> Array:

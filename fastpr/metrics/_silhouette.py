@@ -15,9 +15,11 @@ from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
 from fastpr.distance._groups import Groups, Reduction, columns_at_once, group_table
 from fastpr.distance._metrics import problem_among
+from fastpr.distance._precomputed import worked_out
 from fastpr.distance._problem import Problem
 
 _TASK_COLUMNS = 64
+_MOST_HELD, _LEAST_WIDE = 2048, 200  # rows and columns, for which the matrix is held
 _CALL_PAIRS = 1 << 28  # between updates of the progress bar
 
 
@@ -36,10 +38,16 @@ def _widths(job: Job, means: Array, codes: Array, counts: Array, out: Array) -> 
 
 def _samples(problem: Problem, labels: Labels, verbose: bool) -> Array:
     require_partition(labels)
+    if problem.has_term and len(problem.B) <= _MOST_HELD and problem.B.shape[1] >= _LEAST_WIDE:
+        problem = worked_out(problem)  # each pair once, and not twice
     rows, (_, codes, counts) = problem.B, labels
     order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
     groups = Groups(np.concatenate([[0], np.cumsum(counts)]), np.repeat(1 / counts, counts))
-    by_cluster = problem.between(rows.take(order, axis=0), rows)
+    ordered = rows.take(order, axis=0)
+    # Tiles would convert each value anew for every panel that it meets.
+    by_cluster = problem.between(
+        ordered.astype(float, copy=False) if problem.has_term else ordered, rows
+    )
     out = np.empty(len(rows))
     size = min(columns_at_once(by_cluster, len(counts)), max(1024, _CALL_PAIRS // len(rows)))
     with progress_bar("silhouette", verbose) as progress:

@@ -14,6 +14,7 @@ from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import aligned_zeros, require_memory
 from fastpr._core.noise import random_bits
+from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
     F64,
     Memory,
@@ -72,7 +73,8 @@ def pass_cost(rows: Array, units: Array) -> float:
 
 def groups_of(units: Array) -> tuple[int, int]:
     """The number of tasks, and the units in each."""
-    size = min(8, -(-len(units) // 4))
+    workers = worker_count()  # as few as keep them busy, because a task's units share a shuffle
+    size = -(-len(units) // (workers * -(-len(units) // (8 * workers))))
     return -(-len(units) // size), size
 
 
@@ -154,6 +156,14 @@ def _perceptron_epoch(
 
 
 @helper
+def _count_errors(lesson: Lesson, live: Array, units: Array, counts: Array) -> None:
+    for row in range(len(lesson.rows)):
+        for place, unit in enumerate(live):
+            is_on = _net_input(units, unit, lesson.rows, row) > 0
+            counts[2 * place] += is_on != (_target(lesson, row, unit) > 0)
+
+
+@helper
 def _close_epoch(state: Standing, unit: int, epoch: int, patience: int, start: Array) -> None:
     if state.errors[unit] < state.least_errors[unit]:
         state.least_errors[unit], state.best_epoch[unit] = state.errors[unit], epoch
@@ -175,16 +185,20 @@ def perceptron_epochs(
     live, counts = scratch(job, size, _INDEX), scratch(job, 2 * size, _INDEX)
     for task in job:
         for slot in range(len(starts)):
-            epoch, start, n_live = first + slot, starts[slot], 0
+            epoch, start, n_live, n_learning = first + slot, starts[slot], 0, 0
             for unit in range(task * size, min((task + 1) * size, len(state.units))):
                 if epoch <= state.last_epoch[unit]:
                     live[n_live], counts[2 * n_live], counts[2 * n_live + 1] = unit, 0, 0
-                    n_live += 1
+                    n_live, n_learning = n_live + 1, n_learning + (epoch < state.last_epoch[unit])
                     _copy(state.units[unit], start[unit])
             if not n_live:
                 break
-            _arrange(order, lesson.seed, epoch)
-            _perceptron_epoch(lesson, is_batch, order, live[:n_live], (start, state.units), counts)
+            if n_learning:
+                _arrange(order, lesson.seed, epoch)
+                weights = start, state.units
+                _perceptron_epoch(lesson, is_batch, order, live[:n_live], weights, counts)
+            else:
+                _count_errors(lesson, live[:n_live], start, counts)
             for place in range(n_live):
                 unit = live[place]
                 errors[slot, unit] = state.errors[unit] = counts[2 * place]

@@ -91,7 +91,9 @@ def _sum_products(job: Job, net: Net, examples: Examples, sizes: Any, out: Array
                 _seed_deltas(last, examples, top, count, output, work)
                 backward(net, count, work, count < 0)
                 _pack_jacobian(net, work, count, lines, panels)
-                add_outer(panels, None, count, width, band, n_bands, out[part])
+                add_outer(
+                    panels, None, (count, width), (band, n_bands), (panels, count, count), out[part]
+                )
 
 
 def prepare_products(trainer: Trainer) -> Callable[[], Array]:

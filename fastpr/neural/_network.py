@@ -33,7 +33,7 @@ from fastpr._core.seeds import random_source
 from fastpr.neural._activations import Examples
 from fastpr.neural._layout import Layout, layout_for
 from fastpr.neural._propagate import outputs
-from fastpr.neural._settings import MATLAB, architecture, checked_parts, first_weights, settings
+from fastpr.neural._settings import MATLAB, architecture, checked_weights, first_weights, settings
 from fastpr.neural._solvers import SOLVERS, Course, shortfall
 from fastpr.neural._trainer import Trainer
 
@@ -61,10 +61,10 @@ def _examples(rows: Array, targets: Array, sample_weight: Any, loss: str) -> Exa
     return Examples(rows, targets, weights, np.arange(len(rows)), loss == "log_loss")
 
 
-def _outputs(network: tuple[Any, ...], parts: list[Array], table: Array) -> Array:
+def _outputs(network: tuple[Any, ...], given: tuple[Any, ...], table: Array) -> Array:
     layout = layout_for(*network)  # here, because a Dask worker may have another CPU
     require_memory(8 * len(table) * layout.layers[-1].n_units, "the outputs", "Pass fewer rows.")
-    found = outputs(layout, layout.packed(parts), _checked_rows(table, layout.dtype))
+    found = outputs(layout, checked_weights(layout, *given), _checked_rows(table, layout.dtype))
     if not math.isfinite(extent_of(frozen(found)).largest):
         raise OverflowError(f"overflow: the outputs are not finite in {layout.dtype}: scale X down")
     return found
@@ -134,9 +134,9 @@ class Network(Estimator):
     def _validation_score(self, found: Array, targets: Array, weights: Array | None) -> float:
         raise NotImplementedError
 
-    def _parts(self, layout: Layout) -> list[Array]:
+    def _given(self) -> tuple[Any, ...]:
         """The present weights, which users may have set."""
-        return checked_parts(layout, self.coefs_, self.intercepts_, getattr(self, "slopes_", None))
+        return self.coefs_, self.intercepts_, getattr(self, "slopes_", None)
 
     def _held_out(
         self, examples: Examples, n_outputs: int, options: Any, random: Any
@@ -189,9 +189,10 @@ class Network(Estimator):
         return layout_for(sizes, kinds, options.n_pieces, rows.dtype), kinds
 
     def _start(self, layout: Layout, init: str, rows: Array, goes_on: bool, random: Any) -> Array:
-        with in_range("coefs_" if goes_on else "X"):
-            parts = self._parts(layout) if goes_on else first_weights(layout, init, rows, random)
-            return layout.packed(parts)
+        if goes_on:
+            return checked_weights(layout, *self._given())
+        with in_range("X"):
+            return layout.packed(first_weights(layout, init, rows, random))
 
     def _train(
         self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
@@ -247,7 +248,7 @@ class Network(Estimator):
     def _keep_fit(self, course: Course, reason: str, goes_on: bool) -> None:
         trainer, is_more = course.trainer, goes_on and hasattr(self, "_records")
         weights = trainer.weights if course.best_weights is None else course.best_weights
-        if not np.isfinite(weights).all():
+        if not math.isfinite(extent_of(frozen(weights)[None]).largest):
             raise ValueError("training diverged: lower learning_rate_init, or standardise X and y")
         parts = trainer.layout.unpacked(weights)
         self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
@@ -284,7 +285,7 @@ class Network(Estimator):
         layout = layout_for(
             (len(first_layer(coefs)), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64
         )
-        parts = layout.unpacked(layout.packed(checked_parts(layout, coefs, intercepts, None)))
+        parts = layout.unpacked(checked_weights(layout, coefs, intercepts, None))
         self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
         for name in _OF_TRAINING:
             self.__dict__.pop(name, None)
@@ -301,9 +302,11 @@ class Network(Estimator):
         rows = self._new_rows(X)
         dtype = result_type(rows, first_layer(self.coefs_))
         network = self._sizes, self._kinds, self._pieces, dtype
-        forward = functools.partial(_outputs, network, self._parts(layout_for(*network)))
         if is_dask(rows):
             from fastpr._core.dask_blocks import map_rows
 
+            layout = layout_for(*network)
+            parts = layout.unpacked(checked_weights(layout, *self._given()))
+            forward = functools.partial(_outputs, network, (parts[::3], parts[1::3], parts[2::3]))
             return map_rows(forward, rows, self.n_outputs_, dtype)
-        return forward(rows)
+        return _outputs(network, self._given(), rows)

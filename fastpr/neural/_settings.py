@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number
+from fastpr._core.checks import (
+    Array,
+    as_choice,
+    as_count,
+    as_flag,
+    as_number,
+    extent_of,
+    frozen,
+    out_of_range,
+)
 from fastpr._core.signatures import parameters_of
 from fastpr.neural._layout import ACTIVATIONS, PRELU, Layer, Layout
 
@@ -164,12 +173,16 @@ def first_weights(layout: Layout, init: str, rows: Array, random: Any) -> list[A
     return found
 
 
+def _n_slopes(layer: Layer) -> int:
+    return int(layer.n_units * (layer.kind == PRELU))
+
+
 def _first_slopes(layer: Layer) -> Array:
-    return np.full(layer.n_units * (layer.kind == PRELU), 0.25)
+    return np.full(_n_slopes(layer), 0.25)
 
 
-def checked_parts(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) -> list[Array]:
-    """Weights that a user may have set, in the order of `Layout.views`."""
+def checked_weights(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) -> Array:
+    """Weights that a user may have set, packed."""
     shapes = [(a.n_inputs, a.n_sums // a.padded * a.n_units) for a in layout.layers]
     given = [np.shape(part) for part in coefs], [np.size(part) for part in intercepts]
     if given != (shapes, [shape[1] for shape in shapes]):
@@ -177,11 +190,15 @@ def checked_parts(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) -> l
             f"these layers and data need weights of shapes {shapes} and a bias for each column, "
             f"but there are {given[0]} with {given[1]} biases"
         )
-    first = list(map(_first_slopes, layout.layers))
-    slopes = slopes if slopes and list(map(np.size, slopes)) == list(map(len, first)) else first
+    if not slopes or list(map(np.size, slopes)) != [_n_slopes(a) for a in layout.layers]:
+        slopes = list(map(_first_slopes, layout.layers))
     parts = [
         np.asarray(part) for each in zip(coefs, intercepts, slopes, strict=True) for part in each
     ]
-    if not all(part.dtype.kind in "biuf" and np.isfinite(part).all() for part in parts):
-        raise ValueError("the weights must be finite numbers")
-    return parts
+    if all(part.dtype.kind in "biuf" for part in parts):
+        with np.errstate(over="ignore"):
+            if math.isfinite(extent_of(frozen(weights := layout.packed(parts))[None]).largest):
+                return weights
+        if all(np.isfinite(part).all() for part in parts):
+            raise out_of_range("coefs_")
+    raise ValueError("the weights must be finite numbers")

@@ -15,7 +15,23 @@ from fastpr._core.checks import Array, as_floats, as_table, frozen, storage_type
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.memory import require_memory
-from fastpr._core.simd import I32, I64, Memory, Value, Variable, full, iota, strips, traced, where
+from fastpr._core.simd import (
+    I16,
+    I32,
+    I64,
+    Memory,
+    Value,
+    Variable,
+    call,
+    full,
+    iota,
+    loop,
+    minimum,
+    strips,
+    traced,
+    where,
+)
+from fastpr._core.target import LANES_32
 
 WORD = 32
 _INVALID, _HAS_ZERO, _HAS_MINUS = 1, 2, 4
@@ -59,6 +75,52 @@ def _unpack(job: Job, packed: Array, size: int, out: Array) -> None:
     for task in job:
         for row in range(task * size, min((task + 1) * size, len(out))):
             _unpack_row(packed[row], out[row])
+
+
+@traced()
+def _write_units(words: Memory, first: Value, out: Memory) -> None:
+    """`words` has each pattern's word for the units from `first`."""
+    for unit in loop(first, minimum(first + WORD, out.shape[0])):
+        for at, mask in strips(words.size, WORD):
+            spins = ((words.load(at, WORD, mask) >> unit - first) & 1) * 2 - 1
+            spins = spins if mask is None else where(mask, spins, 0)
+            is_inside = iota(I32, WORD // 2) < out.shape[1] - at // 2
+            out.store(unit * out.shape[1] + at // 2, spins.astype(I16).view(I32), is_inside)
+
+
+@kernel
+def _transpose(job: Job, words: Array, out: Array) -> None:
+    for word in job:
+        _write_units(words[word], word * WORD, out)
+
+
+def paired_columns(packed: Array, units: int) -> Array:
+    """Each unit's spins in all the patterns, as pairs of int16."""
+    out = np.empty((units, -(-len(packed) // 2)), np.int32)
+    _transpose(packed.shape[2], out.size / 4, packed[:, 0].T.copy(), out)
+    return out
+
+
+@traced(types.int64)
+def _count_unlike(a: Memory, b: Memory) -> Value:
+    count = Variable(full(0, I32, LANES_32))
+    for at, mask in strips(a.size, LANES_32):
+        count.value += call("llvm.ctpop", a.load(at, LANES_32, mask) ^ b.load(at, LANES_32, mask))
+    return count.value.sum()
+
+
+@kernel
+def _find_products(job: Job, packed: Array, units: int, out: Array) -> None:
+    for i in job:
+        for j in range(i + 1):
+            out[i, j] = out[j, i] = units - 2 * _count_unlike(packed[i, 0], packed[j, 0])
+
+
+def gram_of(packed: Array, units: int) -> Array:
+    """The patterns' products with one another, from counts of bits."""
+    out = np.empty((len(packed), len(packed)))
+    _find_products(len(out), out.size * (1 + units / 1000), packed, units, out)
+    return out
 
 
 def unknown_states(count: int, units: int) -> Array:

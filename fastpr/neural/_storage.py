@@ -41,7 +41,7 @@ from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
 from fastpr._core.tile import pair_total, row_starts, transpose
 from fastpr.neural._rounding import screen_of
-from fastpr.neural._spins import unpack
+from fastpr.neural._spins import gram_of, paired_columns, unpack
 from fastpr.neural._sweep import Net
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -54,18 +54,11 @@ def _require_floats(count: int, what: str) -> None:
     require_memory(8 * count, what, "Use fewer units or patterns.")
 
 
-def _paired_columns(packed: Array, units: int) -> Array:
-    """Each unit's spins in all the patterns, as pairs of int16."""
-    pairs = np.zeros((units, len(packed) + len(packed) % 2), np.int16)
-    pairs.T[: len(packed)] = unpack(packed, units, np.float32)
-    return pairs.view(np.int32)
-
-
 def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     """outputs' inputs / n_in. The diagonal is left out if they are the same array."""
     count = len(inputs)
     if n_in < _MOST_PAIRED and count * n_in < 2**31:
-        table = _paired_columns(outputs, n_out)
+        table = paired_columns(outputs, n_out)
     else:
         _require_floats(2 * count * n_out, "storing the patterns")
         table = unpack(outputs, n_out).T.copy()
@@ -73,18 +66,21 @@ def hebb(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     return Net(inputs[:, 0].copy(), table, table, diagonal, np.zeros(n_out), float(n_in))
 
 
-def _gram_inverse(X: Array, columns: Array) -> tuple[Array, float, float]:
-    """`columns` times pinv(X X'), and bounds on X's greatest and least non-zero singular values."""
-    if len(X) <= X.shape[1]:
-        gram = X @ X.T
+def _gram_inverse(packed: Array, units: int, columns: Array) -> tuple[Array, float, float]:
+    """`columns` times pinv(X X'), for the patterns X.
+
+    Also bounds on X's greatest and least non-zero singular values.
+    """
+    if len(packed) <= units:
+        gram = gram_of(packed, units)
         with contextlib.suppress(ValueError):
             factor = inverse_factors(gram[None])[0]
             inverse = factor.T @ factor
             most, least = greatest(abs(gram).sum(axis=1)) ** 0.5, np.vdot(inverse, inverse) ** -0.25
             if most < _GRAM_CONDITION * least:
                 return columns @ inverse, float(most), float(least)
-    vectors, values, _ = np.linalg.svd(X, full_matrices=False)
-    kept = values > 4 * max(X.shape) * _EPSILON * values[0]
+    vectors, values, _ = np.linalg.svd(unpack(packed, units), full_matrices=False)
+    kept = values > 4 * max(len(packed), units) * _EPSILON * values[0]
     values, vectors = values[kept], vectors[:, kept]
     return (columns @ (vectors / values**2)) @ vectors.T, values[0], values[-1]
 
@@ -93,19 +89,19 @@ def projection(inputs: Array, n_in: int, outputs: Array, n_out: int) -> Net:
     """outputs' pinv(inputs'). The diagonal is left out if they are the same array."""
     count, is_auto = len(inputs), inputs is outputs
     _require_floats(4 * count * (n_in + n_out), "the projection rule")
-    X = unpack(inputs, n_in)
-    columns = (X if is_auto else unpack(outputs, n_out)).T
+    pairs = paired_columns(outputs, n_out)
+    columns = pairs.view(np.int16)[:, :count].astype(float)
     with serial_blas():
-        table, most, least = _gram_inverse(X, columns)
+        table, most, least = _gram_inverse(inputs, n_in, columns)
     diagonal = np.einsum("ij,ij->i", table, columns) if is_auto else np.zeros(n_out)
     # The rounding of the table's products, and that of the factorisation.
     reach = most * np.sqrt(np.einsum("ij,ij->i", table, table)) + math.sqrt(count) / least
     floor = 8 * _EPSILON * (count + _GRAM_CONDITION) * math.sqrt(n_in) * reach
     keys = inputs[:, 0].copy()
     if n_in >= _MOST_PAIRED:
-        return Net(keys, columns.copy(), table, diagonal, floor, 1.0)
+        return Net(keys, columns, table, diagonal, floor, 1.0)
     screen = screen_of(table, most * math.sqrt(n_in))
-    return Net(keys, _paired_columns(outputs, n_out), table, diagonal, floor, 1.0, *screen[:3])
+    return Net(keys, pairs, table, diagonal, floor, 1.0, *screen[:3])
 
 
 @kernel

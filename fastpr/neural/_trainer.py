@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastpr._core.checks import Array
-from fastpr._core.memory import aligned_zeros
+from fastpr._core.memory import aligned_empty, aligned_zeros
 from fastpr._core.outer import part_count
 from fastpr._core.pool import SERIAL, pool
 from fastpr.neural._activations import Examples
@@ -37,6 +37,18 @@ def _blocks(layout: Layout) -> Array:
     return np.array(found, np.int64)
 
 
+def _room(layout: Layout, parts: int, n_rows: int) -> Room:
+    """In one block, which the allocator keeps between calls. A short fit pays for each new page."""
+    blocks, first, split = _blocks(layout), layout.layers[0], parts * layout.work_size
+    floats = aligned_empty((split + (parts + 4) * layout.size,), layout.dtype)
+    work, rest = floats[:split].reshape(parts, -1), floats[split:].reshape(parts + 4, -1)
+    # Tiles read some items that nothing writes, and leftover bits there could be slow subnormals.
+    work[:, : (n_rows // parts + 16) * first.input_stride] = work[:, first.sums :] = 0
+    rest[parts : parts + 2] = 0  # the others are written before they are read
+    sums, squares = (aligned_zeros((count, 8)) for count in (parts, len(blocks)))
+    return Room(work, rest[:parts], sums, blocks, squares, rest[parts:])
+
+
 class Trainer:
     def __init__(
         self,
@@ -53,15 +65,7 @@ class Trainer:
         self._row_cost, self.state = 3 * layout.row_cost + 15, np.zeros(8)
         most = min(batch_rows / _LEAST_PART_ROWS, batch_rows * self._row_cost / _PART_COST)
         parts = part_count(min(most, _MOST_PARTS, _PARTS_BYTES / weights.nbytes))
-        blocks = _blocks(layout)
-        self.room = Room(
-            aligned_zeros((parts, layout.work_size), layout.dtype),
-            aligned_zeros((parts, layout.size), layout.dtype),
-            aligned_zeros((parts, 8), float),
-            blocks,
-            aligned_zeros((len(blocks), 8), float),
-            aligned_zeros((4, layout.size), layout.dtype),
-        )
+        self.room = _room(layout, parts, len(examples.order))
         slice_rows = max(parts * _LEAST_PART_ROWS, int(_CALL_COST / self._row_cost))
         self.plan = Plan(MEASURE, batch_rows, slice_rows, alpha, scale)
 

@@ -10,11 +10,13 @@ from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, fan_out, scratch
 from fastpr._core.terms import Squared
 from fastpr.cluster._hierarchy.matrix import State, merge_some, search_rows
-from fastpr.cluster._hierarchy.merges import Merges, number_clusters
-from fastpr.cluster._hierarchy.recurrence import CENTROID, FLEXIBLE, MEDIAN, WARD, Method
+from fastpr.cluster._hierarchy.merges import Merges, by_height, linkage_matrix, number_clusters
+from fastpr.cluster._hierarchy.prim import grown_tree
+from fastpr.cluster._hierarchy.recurrence import CENTROID, FLEXIBLE, MEDIAN, SINGLE, WARD, Method
 from fastpr.distance._small import are_moderate, fill_serially, plain_floats
 
 _MOST_ROWS, _MOST_WORK = 400, 1 << 22
+_LEAST_GROWN, _MOST_GROWN_COLUMNS = 100, 16  # where Prim's method is the quicker
 _search, _merge = search_rows.body, merge_some.body
 _number = number_clusters.body
 _CEILING = sys.float_info.max
@@ -51,9 +53,14 @@ def _link(job: Job, rows: Array, method: Method, pairs: Array, sets: Array, Z: A
 def small_tree(y: Any, method: Method) -> Array | None:
     """The linkage matrix, or None if this route does not serve."""
     rows = plain_floats(y, FLOAT64)
-    if rows is None or not 2 <= (n := len(rows)) <= _MOST_ROWS or n * rows.size > _MOST_WORK:
+    if rows is None or (n := len(rows)) < 2 or n * rows.size > _MOST_WORK:
         return None
     if n == rows.shape[1]:  # it may be a distance matrix
+        return None
+    if method.kind == SINGLE and n >= _LEAST_GROWN and rows.shape[1] <= _MOST_GROWN_COLUMNS:
+        edges = grown_tree(frozen(rows))
+        return None if edges is None else linkage_matrix(by_height(edges))
+    if n > _MOST_ROWS:
         return None
     Z = np.empty((n - 1, 4))
     _link(1, 0, frozen(rows), method, np.empty((n - 1, 2), np.int64), np.empty((n, 3), np.int32), Z)
