@@ -124,6 +124,10 @@ CASES = {
     "pca-2000x5000": Case(Components(10), (2000, 5000), F64, 1),
     "discriminants-letter": Case(Discriminants(), "letter", F64),
     "separability-1Mx32": Case(Separability(), (1_000_000, 32), F64, 5),
+    "separability-3000x20": Case(Separability(), (3000, 20), F64, 5),
+    "separability-150x4": Case(Separability(), (150, 4), F64, 5),
+    "select-forward-3000x20": Case(Select(8, "fisher", "forward"), (3000, 20), F64, 5),
+    "select-forward-150x4": Case(Select(2, "fisher", "forward"), (150, 4), F64, 5),
     "select-forward-mfeat": Case(Select(50, "fisher", "forward"), "mfeat", F64, 5),
     "select-exact-sonar": Case(Select(30, "fisher", "branch_and_bound"), "sonar", F64, 5),
     "select-exact-satimage": Case(
@@ -134,6 +138,8 @@ CASES = {
         for search in ("floating", "genetic", "annealing", "tabu")
     },
     "fuzzify-1Mx16": Case(Fuzzify(), (1_000_000, 16), F64, 5),
+    "fuzzify-150x4": Case(Fuzzify(), (150, 4), F64, 5),
+    "fuzzy-index-150x4": Case(FuzzyIndex(), (150, 4), F64, 5),
     "fuzzy-index-200kx16": Case(FuzzyIndex(), (200_000, 16), F64, 5),
     "bayes-full": Case(Bayes("full"), (1_000_000, 32), F64, 15),
     "bayes-pooled": Case(Bayes("pooled"), (1_000_000, 32), F64, 5),
@@ -161,7 +167,10 @@ CASES = {
     "hopfield-async": Case(Memory("hebb", "async"), (100, 2048), F32, 5),
     "hopfield-projection": Case(Memory("projection", "sync"), (200, 1024), F32, 5),
     "hopfield-storkey": Case(Memory("storkey", "sync"), (150, 1024), F32, 5),
+    "hopfield-hebb-small": Case(Memory("hebb", "sync", 50), (10, 100), F32, 5),
+    "hopfield-projection-small": Case(Memory("projection", "sync", 50), (10, 100), F32, 5),
     "hopfield-continuous": Case(Salesman(), (10, 2), F64, 5),
     "hopfield-one-tour": Case(Salesman(1), (10, 2), F64, 5),
+    "hopfield-large-tour": Case(Salesman(1), (30, 2), F64, 5),
     "command-1Mx16": Case(Command(8), (1_000_000, 16), F64, 3),
 }

@@ -160,3 +160,19 @@ def test_pickle_names_the_public_module():
 def test_bad_input(options, message):
     with pytest.raises((ValueError, OverflowError, MemoryError), match=message):
         confusion_report(**{"y_true": [0, 1], "y_pred": [0, 1]} | options)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([-(2**63), 2**63 - 1, 0]),
+        np.array([2**63 - 1, 2**63 - 2]),
+        np.array([-(2**63) + 1, -(2**63)]),
+        np.array([2**64 - 1, 0], np.uint64),
+        np.arange(-128, 128).astype(np.int8)[::-1],
+        np.array([2027, 2025, 2027], np.uint32),
+    ],
+)
+def test_integer_labels_at_the_ends_of_their_types(values):
+    check_labels(values)
+    assert as_labels(values, len(values)).names.dtype == values.dtype

@@ -299,3 +299,7 @@ def test_small_standardised_calls_equal_the_general_route(rng):
     A, B = rng.normal(size=(7, 5)) + 1e9, rng.normal(size=(9, 5)) + 1e9
     assert_allclose(cdist(A, B, "seuclidean"), cdist(A.tolist(), B, "seuclidean"), rtol=1e-12)
     assert_allclose(pdist(A, "seuclidean"), pdist(A.tolist(), "seuclidean"), rtol=1e-12)
+
+
+def test_the_first_integer_that_float64_rounds():
+    assert cdist(np.array([[2**53 + 1]]), np.array([[2**53]]), "cityblock").tolist() == [[1]]

@@ -315,3 +315,25 @@ def test_a_start_relaxes_alike_alone_and_among_many(rng, density):
 def test_storkey_refuses_weights_that_leave_no_room_for_sums(rng):
     with pytest.raises(OverflowError, match="far too many"):
         Hopfield("storkey").fit(rng.choice([-1, 1], (9200, 8)))
+
+
+@pytest.mark.parametrize("share", [1, 0.05])
+def test_threads_share_one_start(rng, share):
+    W = symmetric(rng, 1001) * (rng.random((1001, 1001)) < share)
+    W, start = W + W.T, rng.random(1001)
+    network = ContinuousHopfield(W, width=2, step=0.01, max_steps=9, activation="tanh")
+    found, u = network.relax(start, details=True).states, 2 * np.arctanh(start)
+    for _ in range(9):
+        u += 0.01 * (W @ np.tanh(u / 2) - u)
+    np.testing.assert_allclose(found, np.tanh(u / 2), atol=1e-12)
+    with fastpr.threads(1):
+        assert (network.relax(start, details=True).states == found).all()
+
+
+@pytest.mark.parametrize("n", [2, 8, 13, 33])
+def test_given_weights_in_every_shape(rng, n):
+    W = symmetric(rng, n) * (1 + 1e-10 * rng.random((n, n)))
+    assert (Hopfield().set_weights(W).weights_ == (W + W.T) / 2).all()
+    W[-1, n // 2 - 1] += 0.01
+    with pytest.raises(ValueError, match="symmetric"):
+        Hopfield().set_weights(W)

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastpr._core import blocks
 from fastpr._core.checks import frozen
+from fastpr._core.pieces import Reading
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.screen import frame_for
 from fastpr.cluster import _lloyd, _passes, kmeans
+from fastpr.cluster._predict import inertia_of, nearest_centers
 from fastpr.cluster._seeding import greedy_rows
 from tests import oracles
 from tests.conftest import allocated
@@ -308,3 +310,19 @@ def test_float32_at_its_limit():
 def test_bad_options_are_named(options, message):
     with pytest.raises((ValueError, OverflowError), match=message):
         kmeans(**{"X": col(0, 1, 2), "n_clusters": 2} | options)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(3, 9, 40), (77, 1, 2), (1501, 13, 4), (701, 67, 11)])
+def test_few_centres_in_every_shape(rng, n, d, k):
+    X, centers = rng.integers(3, size=(n, d)), rng.integers(3, size=(k, d)).astype(float)
+    squares = oracles.squared_distances(X, centers)  # whole numbers, with many ties
+    for rows in X, X.astype(float):
+        assert_array_equal(nearest_centers(rows, centers, Reading()), squares.argmin(axis=1))
+        assert inertia_of(rows, None, centers, Reading()) == squares.min(axis=1).sum()
+    rows[-1, 0] = np.nan
+    for call in (
+        lambda: nearest_centers(rows, centers, Reading()),
+        lambda: inertia_of(rows, None, centers, Reading()),
+    ):
+        with pytest.raises(ValueError, match=f"NaN at row {n - 1},"):
+            call()

@@ -292,3 +292,13 @@ def test_overflow_is_named(method, n):
 def test_bad_options_are_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         linkage(**{"y": col(1, 2, 4)} | options)
+
+
+@pytest.mark.parametrize(("n", "d"), [(100, 1), (113, 16), (517, 3)])
+def test_small_single_linkage_in_every_shape(rng, n, d):
+    X = rng.normal(size=(n, d))
+    assert_same_tree(linkage(X, "single"), hierarchy.linkage(X, "single"))
+    tied = X.round()
+    true = hierarchy.cophenet(hierarchy.linkage(tied, "single"))
+    assert_allclose(hierarchy.cophenet(linkage(tied, "single")), true)
+    assert_allclose(linkage(X * 1e200)[:, 2], linkage(X)[:, 2] * 1e200)

@@ -7,7 +7,7 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
 from fastpr import metrics
 from tests import oracles
@@ -114,3 +114,11 @@ def test_degenerate_partitions():
 def test_bad_labels_are_named(name, labels, message):
     with pytest.raises(ValueError, match=message):
         getattr(metrics, name)([[0], [1], [2]], labels)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming", "seuclidean", "minkowski"])
+@pytest.mark.parametrize("width", [150, 250])
+def test_the_silhouette_of_wide_float32_rows(rng, metric, width):
+    X, labels = rng.integers(1, 5, (83, width)).astype(np.float32), rng.integers(4, size=83)
+    true = oracles.silhouettes(squareform(pdist(X.astype(float), metric)), labels)
+    assert_allclose(metrics.silhouette_samples(X, labels, metric=metric), true, atol=1e-12)

@@ -311,3 +311,12 @@ def test_a_row_of_several_labels_is_right_only_if_all_are(rng):
         MLPClassifier().partial_fit(X, Y, classes=[7, 8, 9])
     with pytest.raises(ValueError, match="n_pieces"):
         MLPClassifier(n_pieces=5).fit(X, Y)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_no_fit_reads_leftover_memory(rng, solver, monkeypatch):
+    X, y = rng.normal(size=(203, 41)), rng.normal(size=203)
+    model = MLPRegressor((30, 5), "prelu", solver=solver, max_iter=3, random_state=0)
+    true = model.fit(X, y).predict(X)
+    monkeypatch.setattr(_trainer, "aligned_empty", lambda shape, kind: np.full(shape, np.nan, kind))
+    assert_array_equal(model.fit(X, y).predict(X), true)

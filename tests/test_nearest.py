@@ -150,3 +150,11 @@ def test_no_queries():
 def test_a_bad_k_is_named(k, message):
     with pytest.raises(ValueError, match=message):
         nearest(np.eye(3), np.eye(3), k)
+
+
+@pytest.mark.parametrize("k", [1, 7])
+def test_wide_rows_in_every_shape(rng, k):
+    X = rng.integers(2, size=(901, 700)).astype(float)  # two slabs, and many ties
+    X[100:150] = X[7]
+    assert_first_k(X, X[:45], k, nearest(X, X[:45], k))
+    assert_first_k(X[:170] * 0, X[:33], k, nearest(X[:170] * 0, X[:33], k))

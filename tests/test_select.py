@@ -241,3 +241,14 @@ def test_ranking_wide_data_scores_only_the_best_columns_together(rng, name, opti
     assert found.features.tolist() == general.features.tolist()
     assert (found.history["support"] == general.history["support"]).all()
     assert found.history["score"] == pytest.approx(general.history["score"])
+
+
+@pytest.mark.parametrize(("search", "size"), [("forward", 80), ("backward", 50)])
+def test_a_run_of_steps_equals_single_steps(rng, search, size):
+    """The searches cross the size at which the walk turns to the columns left out."""
+    X, y = rng.normal(size=(400, 84)), np.arange(400) % 3
+    found = select(X, y, size, search=search, include=[5], exclude=[9])
+    single = select(X, y, size, search=search, include=[5], exclude=[9], verbose=True)
+    assert_array_equal(found.history["support"], single.history["support"])
+    true = [oracle.separability(X[:, flags], y, "fisher") for flags in found.history["support"]]
+    assert_allclose(found.history["score"], true, rtol=1e-9)

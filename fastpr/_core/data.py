@@ -3,13 +3,13 @@
 import functools
 import math
 import mmap
-import numbers
 from typing import Any
 
 import numpy as np
 
 from fastpr._core.blocks import RowBlocks, Source
 from fastpr._core.checks import (
+    REAL,
     Array,
     Extent,
     as_table,
@@ -38,7 +38,7 @@ def is_dask(X: Any) -> bool:
 
 def as_nodata(nodata: Any) -> tuple[float, ...]:
     values = () if nodata is None else tuple(np.ravel(np.array(nodata, object)))
-    if not all(isinstance(value, numbers.Real) for value in values):
+    if not all(isinstance(value, REAL) for value in values):
         raise ValueError(f"nodata must be a number or a list of numbers, got {nodata!r}")
     # As Python's numbers, which NumPy compares in the data's own type.
     return tuple(value.item() if isinstance(value, np.generic) else value for value in values)
@@ -76,7 +76,7 @@ def _is_streamed(values: Array) -> bool:
 def _by_row(values: Any, shape: tuple[int, ...], name: str) -> Any:
     if values is None:
         return None
-    if isinstance(values, numbers.Real):
+    if isinstance(values, REAL):
         return np.broadcast_to(float(values), shape)
     if is_dask(values):
         values = values.copy().compute_chunk_sizes() if math.isnan(values.size) else values

@@ -1,13 +1,12 @@
 """The labels that a rule can give: the classes, and one for a rejection that is none of them."""
 
 import itertools
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import INTEGER, Array
 
 
 def _spare_labels(classes: Array) -> Iterator[Any]:
@@ -23,7 +22,7 @@ def _spare_labels(classes: Array) -> Iterator[Any]:
 def _type_for(classes: Array, label: Any) -> np.dtype[Any]:
     """Integers and strings widen to hold one more of their sort."""
     kind = classes.dtype.kind
-    if kind in "biu" and isinstance(label, numbers.Integral):
+    if kind in "biu" and isinstance(label, INTEGER):
         low, high = min(int(classes.min()), int(label)), max(int(classes.max()), int(label))
         options: list[Any] = [classes.dtype, *map(np.dtype, ("i1", "i2", "i4", "i8"))]
         for dtype in options:

@@ -1,7 +1,6 @@
 """`DecisionRule`: the Bayes decision rules, on any classifier's posteriors."""
 
 import math
-import numbers
 import warnings
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastpr._core.checks import Array, as_choice, as_loss, as_number, as_weights
+from fastpr._core.checks import REAL, Array, as_choice, as_loss, as_number, as_weights
 from fastpr._core.estimator import Estimator
 from fastpr._core.labels import as_labels, codes_in
 from fastpr.classify import _thresholds as thresholds
@@ -193,7 +192,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
                 raise ValueError(f"{name} has no effect without one of {', '.join(needs)}")
         for name in self._given(*_RATES, "confidence"):
             value = getattr(self, name)
-            if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+            if not (isinstance(value, REAL) and 0 < float(value) < 1):
                 raise ValueError(f"{name} must be above 0 and below 1, got {value!r}")
         if isinstance(self.reject, bool):
             raise ValueError(f"reject is the cost of a rejection, such as 0.1, got {self.reject}")

@@ -2,14 +2,13 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastpr._core.blocks import RowBlocks
-from fastpr._core.checks import FLOAT64, Array, as_weights, frozen, power_of_two_below
+from fastpr._core.checks import FLOAT64, REAL, Array, as_weights, frozen, power_of_two_below
 from fastpr._core.moments import column_scatter
 from fastpr._core.norms import inverse_norms, require_directions
 from fastpr._core.points import Points
@@ -23,7 +22,7 @@ from fastpr.distance._problem import Problem, norm_problem
 
 
 def _minkowski(operands: Operands, p: Any = 2.0, w: Any = None, *, root: bool = True) -> Problem:
-    if not isinstance(p, numbers.Real) or not float(p) > 0:
+    if not isinstance(p, REAL) or not float(p) > 0:
         raise ValueError(f"p must be a number above 0, got {p!r}")
     p = float(p)
     A, B, extent, weights = operands.weighted_floats(w, shift_invariant=True)

@@ -1,14 +1,13 @@
 """The confusion matrix, with rejections counted apart, and the rates and risk that follow."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import Array, as_loss, as_weights
+from fastpr._core.checks import REAL, Array, as_loss, as_weights
 from fastpr._core.labels import (
     Labels,
     as_decisions,
@@ -110,7 +109,7 @@ def _count_pairs(true: Labels, decided: Labels, sample_weight: Any) -> Array:
 
 
 def _as_reject_cost(cost: Any) -> float:
-    if cost is not None and not (isinstance(cost, numbers.Real) and math.isfinite(cost)):
+    if cost is not None and not (isinstance(cost, REAL) and math.isfinite(cost)):
         raise ValueError(f"reject_cost must be a finite number, got {cost!r}")
     return math.nan if cost is None else float(cost)
 

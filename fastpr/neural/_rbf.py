@@ -25,7 +25,7 @@ from fastpr._core.discriminants import Linear, evaluate
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
-from fastpr.cluster._representatives import representatives
+from fastpr.cluster._representatives import distinct_rows, representatives
 from fastpr.neural._adaptive import Schedule, State, lms, rls
 from fastpr.neural._corrections import IN_ORDER, order_seed
 from fastpr.regress._bases import RADIAL, Basis, expanded, radial, standard_scales
@@ -118,16 +118,6 @@ def _scaled(rows: Array, frame: Basis, name: str = "X") -> Array:
     return scaled
 
 
-def _distinct_rows(rows: Array, order: Array, count: int) -> Array:
-    """The first `count` different rows, taken in this order."""
-    size = count
-    while True:
-        firsts = np.unique(rows[order[:size]], axis=0, return_index=True)[1]
-        if len(firsts) >= count or size >= len(order):
-            return rows[order[np.sort(firsts)[:count]]]
-        size *= 4
-
-
 def _warn_unless_exact(fit: Fit, model: Linear) -> None:
     targets = fit.as_columns(fit.targets)
     outputs = np.concatenate([evaluate(model, run) for _, run in expanded(fit.basis, fit.rows)])
@@ -209,7 +199,7 @@ class _Network(Machine):
             return centers.copy()
         present = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)
         if source == "all":
-            return _distinct_rows(rows, present, len(present))
+            return distinct_rows(rows, present, len(present))
         count = max(2, min(500, len(present) // 4, round(4 * math.sqrt(len(present)))))
         if self.n_centers is not None:
             count = as_count(self.n_centers, "n_centers")
@@ -217,7 +207,7 @@ class _Network(Machine):
                 raise ValueError(f"n_centers={count} is more than n_samples={len(present)}")
         random = random_source(self.random_state, private=False)
         if source == "sample":
-            return _distinct_rows(rows, random.permutation(present), count)
+            return distinct_rows(rows, random.permutation(present), count)
         if weights is not None:
             rows, weights = rows[present], weights[present]
         centers = representatives(_scaled(rows, frame), count, weights, random)

@@ -1,12 +1,19 @@
 """What the plots of labelled rows share: the choice of rows and columns, points and legends."""
 
-import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastpr._core.checks import FLOAT64, Array, as_count, as_floats, as_table, finite_extent
+from fastpr._core.checks import (
+    FLOAT64,
+    INTEGER,
+    Array,
+    as_count,
+    as_floats,
+    as_table,
+    finite_extent,
+)
 from fastpr._core.data import as_rows
 from fastpr._core.labels import Labels, as_labels, label_array, printable
 from fastpr._core.pieces import left_out
@@ -46,7 +53,7 @@ def column_names(X: Any, width: int) -> list[str]:
 
 def column_number(X: Any, width: int, feature: Any) -> int:
     """An integer is a position, and a string is the name of a data frame's column."""
-    is_position = isinstance(feature, numbers.Integral) and not isinstance(feature, bool)
+    is_position = isinstance(feature, INTEGER) and not isinstance(feature, bool)
     if is_position and -width <= feature < width:
         return int(feature) % width
     names = list(getattr(X, "columns", []))

@@ -1,13 +1,12 @@
 """Checks a linkage matrix and cuts it, in linear time and without recursion."""
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import FLOAT64, Array, as_count, as_floats, as_table, finite_extent
+from fastpr._core.checks import FLOAT64, REAL, Array, as_count, as_floats, as_table, finite_extent
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr.cluster._hierarchy.merges import stable_order
@@ -69,7 +68,7 @@ def merges_kept(tree: Tree, n_clusters: Any, height: Any) -> Array:
     if (n_clusters is None) == (height is None):
         raise ValueError("give exactly one of n_clusters and height")
     if height is not None:
-        if not isinstance(height, numbers.Real) or math.isnan(height):
+        if not isinstance(height, REAL) or math.isnan(height):
             raise ValueError(f"height must be a number, got {height!r}")
         return tree.peaks <= float(height)
     if as_count(n_clusters, "n_clusters") > tree.n_leaves:

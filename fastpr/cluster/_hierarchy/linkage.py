@@ -1,7 +1,6 @@
 """`linkage`: the checks, and what all routes share before and after."""
 
 import math
-import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastpr._core.checks import FLOAT64, Array, as_flag, as_floats, as_table, as_weights, extent_of
+from fastpr._core.checks import (
+    FLOAT64,
+    REAL,
+    Array,
+    as_flag,
+    as_floats,
+    as_table,
+    as_weights,
+    extent_of,
+)
 from fastpr._core.memory import ALWAYS_FITS, usable_bytes
 from fastpr._core.progress import progress_bar
 from fastpr._core.terms import Power, Squared
@@ -48,7 +56,7 @@ def _method(name: Any, beta: Any) -> Method:
             raise ValueError(f"beta is for the flexible methods, and {name} linkage has none")
         return Method(kind)
     beta = _DEFAULT_BETA if beta is None else beta
-    if not isinstance(beta, numbers.Real) or not -math.inf < float(beta) < 1:
+    if not isinstance(beta, REAL) or not -math.inf < float(beta) < 1:
         raise ValueError(f"beta must be a finite number below 1, got {beta!r}")
     return Method(kind, float(beta))
 
@@ -116,7 +124,7 @@ def _memory(max_memory: Any, problem: Problem, method: Method, shape: tuple[int,
     whole = whole_matrix_bytes(*shape)
     if max_memory is None:
         allowed = whole if whole <= ALWAYS_FITS else usable_bytes() / 2
-    elif isinstance(max_memory, numbers.Real) and float(max_memory) > 0:
+    elif isinstance(max_memory, REAL) and float(max_memory) > 0:
         allowed = min(float(max_memory), whole if whole <= ALWAYS_FITS else usable_bytes())
     else:
         raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory!r}")
