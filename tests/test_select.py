@@ -1,4 +1,5 @@
 import functools
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastpr.features import FeatureSelector, _exact, _forms, select, separabilit
 from fastpr.features._classes import NAMES, Classes
 from fastpr.features._select import SEARCHES
 from tests import class_oracles as oracle
+from tests.conftest import allocated
 
 MONOTONE = [*_forms.SCATTER_FORMS, *_forms.DENSITY_FORMS, "total_scatter", "between_scatter"]
 
@@ -252,3 +254,17 @@ def test_a_run_of_steps_equals_single_steps(rng, search, size):
     assert_array_equal(found.history["support"], single.history["support"])
     true = [oracle.separability(X[:, flags], y, "fisher") for flags in found.history["support"]]
     assert_allclose(found.history["score"], true, rtol=1e-9)
+
+
+def test_columns_are_taken_without_a_copy_of_the_rest(rng):
+    X, y = np.asfortranarray(rng.integers(9, size=(5000, 100))), np.arange(5000) % 2
+    selector, spare = FeatureSelector(2, search="forward").fit(X, y), []
+    assert allocated(lambda: selector.transform(X)) < X.nbytes / 10
+
+    def criterion(rows, _):
+        spare.append(np.subtract(*tracemalloc.get_traced_memory()[::-1]))
+        tracemalloc.reset_peak()
+        return rows[0].sum()
+
+    allocated(lambda: select(X, y, 1, criterion, "forward"))
+    assert max(spare[-50:]) < X.nbytes / 10

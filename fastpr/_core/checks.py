@@ -200,6 +200,11 @@ def extent_of(rows: Array) -> Extent:
     return Extent(largest, min(found[1::3]), min(found[2::3]) < 0)
 
 
+def is_finite(values: Array) -> bool:
+    """Of C-ordered float32 or float64 values, in any shape."""
+    return math.isfinite(extent_of(frozen(values.reshape(-1, 1))).largest)
+
+
 def finite_extent(rows: Array, name: str, row_numbers: Array | range | None = None) -> Extent:
     """The extent, or an error that names the first value that is NaN or infinite."""
     extent = extent_of(rows)

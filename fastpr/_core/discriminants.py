@@ -53,7 +53,7 @@ from fastpr._core.tile import lane_sums, panel_lanes, panel_size, row_starts, ti
 from fastpr._core.vmath import exp, log
 
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
-_TASK_COST, _CONVERTED_ITEMS = 100e3, 1 << 17
+_TASK_COST, _BATCH_ITEMS = 100e3, 1 << 17
 _FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
 
 
@@ -318,7 +318,7 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
         stored = rows.dtype
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
     size = max(
-        1, len(rows) if is_ready else max(2 * task_rows, _CONVERTED_ITEMS // width) * worker_count()
+        1, len(rows) if is_ready else max(2 * task_rows, _BATCH_ITEMS // width) * worker_count()
     )
     model = type(model)(*map(frozen, map(np.ascontiguousarray, model)))
     for top in range(0, len(rows), size):

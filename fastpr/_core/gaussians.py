@@ -13,7 +13,7 @@ from fastpr._core.checks import Array, greatest, in_range, out_of_range
 from fastpr._core.class_moments import ClassMoments, centre_means
 from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
 from fastpr._core.jit import kernel
-from fastpr._core.launch import Job, scratch
+from fastpr._core.launch import Job
 from fastpr._core.linalg import are_nearly_flat, independent_columns, inverse_factors, nullities
 from fastpr._core.threads import serial_blas
 
@@ -45,13 +45,11 @@ def _find_units(
 
     `out` gets their units, and then each scatter's weight times those.
     """
-    weights, origins, offsets, squares = moments
-    shares, total = scratch(job, len(weights), np.float64), 0.0
+    weights, shares, origins, offsets, squares = moments
     for _ in job:
+        total = 0.0
         for label in range(len(weights)):
             total += weights[label]
-        for label in range(len(weights)):
-            shares[label] = weights[label] / total
         centre_means(origins, offsets, shares, out[0], gaps)
         count = 0
         for at in range(out.shape[1]):
@@ -82,7 +80,7 @@ def standardised(moments: ClassMoments, priors: Array) -> Standardised:
     columns, gaps = np.empty(width + 1, np.intp), np.empty((len(priors), width))
     out, parts = (
         np.empty((1 + len(squares), width)),
-        (moments.weights.copy(), *moments.mean_parts()),
+        (moments.weights.copy(), moments.shares, *moments.mean_parts()),
     )
     _find_units(1, 0, (*parts, squares), np.array(priors), columns, gaps, out)
     columns = columns[: columns[-1]]

@@ -103,9 +103,11 @@ def exactly_centred(rows: Array) -> Array:
     return frozen(rows - origin) if origin.any() else rows
 
 
-@traced(types.float64)
 def squared_distance(points: Points, row: Value, centers: Memory, center: Value) -> Value:
     return pair(Squared(), centers.shape[1], point_strip(points, row), row_strip(centers, center))
+
+
+_squared_distance = traced(types.float64)(squared_distance)
 
 
 @kernel
@@ -114,7 +116,7 @@ def _measure(
 ) -> None:
     for task in job:
         for row in range(task * task_rows, min((task + 1) * task_rows, len(out))):
-            out[row] = squared_distance(points, row, centers, labels[row])
+            out[row] = _squared_distance(points, row, centers, labels[row])
 
 
 def squared_errors(points: Points, centers: Array, labels: Array) -> Array:

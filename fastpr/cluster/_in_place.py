@@ -10,7 +10,8 @@ import numpy as np
 from fastpr._core.checks import Array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
-from fastpr._core.points import Points, point_strip
+from fastpr._core.moments import squared_distance
+from fastpr._core.points import Points
 from fastpr._core.simd import (
     F64,
     I32,
@@ -28,8 +29,7 @@ from fastpr._core.simd import (
     where,
 )
 from fastpr._core.target import LANES_64
-from fastpr._core.terms import Squared
-from fastpr._core.tile import lane_sums, pair, row_strip
+from fastpr._core.tile import lane_sums, row_strip
 
 _TASK_ITEMS = 1 << 17
 _CENTERS_AT_ONCE = 3  # their totals with a register's worth of rows fill the registers
@@ -60,8 +60,7 @@ class _Ranking:
 def _rank_for_one(points: Points, centers: Memory, row: Value, outs: tuple[Memory, Memory]) -> None:
     (count, width), ranking = centers.shape, _Ranking(1)
     for center in loop(0, count):
-        total = pair(Squared(), width, point_strip(points, row), row_strip(centers, center))
-        ranking.add(center, full(total, F64, 1))
+        ranking.add(center, full(squared_distance(points, row, centers, center), F64, 1))
     ranking.write(width, row, outs)
 
 

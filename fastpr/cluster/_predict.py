@@ -31,6 +31,8 @@ from fastpr.cluster._layout import Layout, lay_out, screen_pays
 from fastpr.cluster._passes import centers_of
 from fastpr.distance._matrix import cdist
 
+_LEAST_EXACT = 1e-280  # a smaller sum of squares may have lost terms to underflow
+
 
 def _against(
     rows: Any, sample_weight: Any, centers: Array, reading: Reading
@@ -45,6 +47,13 @@ def _against(
     return data, (frame, lay_out(centers * data.scale, frame, screened))
 
 
+def _few(width: int, reading: Reading) -> float:
+    """The number of centres from which tiles are quicker: curves fitted to timings."""
+    if reading.spherical:  # unit rows go one at a time
+        return 6 * width / (width + 40)
+    return float(min(1.5 + width * 0.8, 3 * width**0.4, 13))
+
+
 def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array] | None:
     """`nearest_in_place`, if tiles would be mostly padding, or slower to set up than to run."""
     if type(rows) is not np.ndarray or rows.ndim != 2 or reading.nodata:
@@ -53,13 +62,7 @@ def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array
     if is_read_as_integers(rows) and not reading.spherical:
         dtype = rows.dtype
     is_ready = rows.dtype == dtype and rows.flags.c_contiguous
-    # Unit rows go one at a time.
-    most = (
-        6 * width / (width + 40)
-        if reading.spherical
-        else min(1.5 + width * 0.8, 3 * width**0.4, 13)
-    )
-    if not (n_rows <= 16 or n_rows * count <= 4096 or (is_ready and count < most)):
+    if not (n_rows <= 16 or n_rows * count <= 4096 or (is_ready and count < _few(width, reading))):
         return None
     values = as_floats(rows, dtype, "X")
     values, gains = inverse_norms(values) if reading.spherical else (values, NO_FLOATS)
@@ -109,7 +112,7 @@ def inertia_of(rows: Any, sample_weight: Any, centers: Array, reading: Reading) 
     is_plain = sample_weight is None and not reading.spherical
     if is_plain and (quick := _in_place(rows, centers, reading)) is not None:
         with np.errstate(over="ignore"):
-            if 1e-280 < (inertia := float(quick[1].sum())) < math.inf:
+            if _LEAST_EXACT < (inertia := float(quick[1].sum())) < math.inf:
                 return inertia
     data, placed = _against(rows, sample_weight, centers, reading)
     try:

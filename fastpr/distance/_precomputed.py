@@ -113,10 +113,10 @@ def _held(distances: Array, size: int, largest: float) -> Precomputed:
     return Precomputed(Product(), numbers, numbers, largest, False, largest, distances, size)
 
 
-def worked_out(problem: Problem) -> Precomputed:
+def worked_out(problem: Problem, progress: Progress) -> Precomputed:
     """The distances among the rows of B, held in float64."""
     rows = as_floats(problem.B, FLOAT64, "X")
     distances = np.empty(math.comb(len(rows), 2))
-    problem.between(rows, rows).fill(slice(None), slice(None), distances)
+    problem.between(rows, rows).fill(slice(None), slice(None), distances, progress)
     problem.refuse_overflow(distances)
     return _held(frozen(distances), len(rows), greatest(distances))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastpr._core.checks import FLOAT32, FLOAT64, Array, Extent, extent_of, frozen
+from fastpr._core.checks import FLOAT32, FLOAT64, Array, Extent, frozen, is_finite
 from fastpr._core.neighbors import Heaps
 from fastpr._core.progress import Progress
 from fastpr._core.terms import Power, Squared, Term
@@ -49,7 +49,7 @@ class Problem:
     def refuse_overflow(self, distances: Array) -> None:
         if self.ceiling < _LIMITS[distances.dtype][1]:
             return
-        if not math.isfinite(extent_of(frozen(distances.reshape(-1, 1))).largest):
+        if not is_finite(distances):
             cure = "pass float64 data" if distances.dtype == FLOAT32 else "scale the data down"
             raise OverflowError(f"overflow: a distance is too large for {distances.dtype}: {cure}")
 

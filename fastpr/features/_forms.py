@@ -106,23 +106,21 @@ def _divergence_form(gaps: Array, covariances: Array, priors: Array) -> Form:
 def _pair_up(job: Job, gaps: Array, covariances: Array, s: float, out: tuple[Array, ...]) -> None:
     """`weights` has a form's `log_weights` and its `mix`, in which the pairs' are given."""
     (matrices, vectors, weights, pairs), (n_classes, width) = out, gaps.shape
-    for _ in job:
-        pair = n_classes
-        for i in range(n_classes):
-            for j in range(i, n_classes):
-                which, share = (i, 0.0) if i == j else (pair, s)
-                for row in range(width):
-                    a, b, mixed = covariances[i, row], covariances[j, row], matrices[which, row]
-                    for at in range(width):
-                        mixed[at] = (1 - share) * a[at] + share * b[at]
-                    vectors[which, 0, row] = (gaps[i, row] - gaps[j, row]) * (
-                        s * (1 - s) / 2
-                    ) ** 0.5
+    for i in job:
+        for j in range(n_classes):
+            low, high = min(i, j), max(i, j)
+            pair = low * n_classes + high - (low + 1) * (low + 2) // 2
+            which, share = (i, 0.0) if i == j else (n_classes + pair, s)
+            if i != j:
+                weights[1, i] -= weights[1, which] * (1 - s if i < j else s) / 2
+            if i < j:
+                pairs[pair, 0], pairs[pair, 1] = i, j
+            for row in range(width if i <= j else 0):
+                a, b, mixed = covariances[i, row], covariances[j, row], matrices[which, row]
+                for at in range(width):
+                    mixed[at] = (1 - share) * a[at] + share * b[at]
+                vectors[which, 0, row] = (gaps[i, row] - gaps[j, row]) * (s * (1 - s) / 2) ** 0.5
                 weights[0, which] = 1 if i == j else 0.5
-                if i < j:
-                    weights[1, i] -= weights[1, pair] * (1 - s) / 2
-                    weights[1, j] -= weights[1, pair] * s / 2
-                    pairs[pair - n_classes, 0], pairs[pair - n_classes, 1], pair = i, j, pair + 1
 
 
 def density_form(name: str, gaps: Array, covariances: Array, priors: Array, s: float) -> Form:
@@ -138,7 +136,7 @@ def density_form(name: str, gaps: Array, covariances: Array, priors: Array, s: f
     weights, pairs = np.zeros((2, count)), np.empty((count - n_classes, 2), np.int64)
     weights[1, n_classes:] = pair_weights(priors)
     classes = np.ascontiguousarray(gaps), np.ascontiguousarray(covariances)
-    _pair_up(1, 0, *classes, float(s), (matrices, vectors, weights, pairs))
+    _pair_up(n_classes, matrices.size, *classes, float(s), (matrices, vectors, weights, pairs))
     return _form(matrices, vectors, weights[0], weights[1], pairs if is_soft else _NO_PAIRS)
 
 

@@ -12,7 +12,7 @@ from fastpr._core.checks import Array
 from fastpr._core.progress import Progress
 from fastpr._core.seeds import random_source
 from fastpr.features._criteria import Criterion
-from fastpr.features._ties import TIE, beats, first_best
+from fastpr.features._ties import TIE, beats, first_best, slack
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Run:
         scores = np.array([self.best[size][1] for size in sizes])
         values = self.criterion.shown(scores).tolist()
         top = values[first_best(scores)]
-        reach = max(self.tol, TIE) * abs(top) if math.isfinite(top) else 0
+        reach = slack(top, max(self.tol, TIE))
         return next(
             n for n, v in zip(sizes, values, strict=True) if v == top or abs(v - top) <= reach
         )

@@ -12,8 +12,15 @@ from fastpr._core.launch import Job
 TIE = 1e-12  # scores this close, relatively, differ only by rounding
 
 
+def slack(score: float, share: float = TIE) -> float:
+    return share * abs(score) if math.isfinite(score) else 0.0
+
+
+_slack = helper(slack)
+
+
 def beats(score: Any, other: float) -> Any:
-    return score > (other + TIE * abs(other) if math.isfinite(other) else other)
+    return score > other + slack(other)
 
 
 @helper
@@ -22,7 +29,7 @@ def first_tied(scores: Array) -> int:
     best = -math.inf
     for at in range(len(scores)):
         best = scores[at] if scores[at] > best else best
-    least = best - TIE * abs(best) if math.isfinite(best) else best
+    least = best - _slack(best, TIE)
     for at in range(len(scores)):
         if scores[at] >= least:
             return at

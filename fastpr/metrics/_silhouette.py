@@ -1,4 +1,4 @@
-"""Rousseeuw's silhouette, in O(n^2 d) time and linear memory."""
+"""Rousseeuw's silhouette, in O(n^2 d) time and, but for a few wide rows, linear memory."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from fastpr._core.checks import Array, as_count
 from fastpr._core.jit import kernel
 from fastpr._core.labels import Labels, as_labels, require_partition
 from fastpr._core.launch import Job
-from fastpr._core.progress import progress_bar
+from fastpr._core.progress import Progress, progress_bar
 from fastpr._core.seeds import random_source
 from fastpr.distance._groups import Groups, Reduction, columns_at_once, group_table
 from fastpr.distance._metrics import problem_among
@@ -36,31 +36,35 @@ def _widths(job: Job, means: Array, codes: Array, counts: Array, out: Array) -> 
             out[row] = 0 if is_undefined else (outside - inside) / max(outside, inside)
 
 
-def _samples(problem: Problem, labels: Labels, verbose: bool) -> Array:
-    require_partition(labels)
-    if problem.has_term and len(problem.B) <= _MOST_HELD and problem.B.shape[1] >= _LEAST_WIDE:
-        problem = worked_out(problem)  # each pair once, and not twice
+def _by_cluster(problem: Problem, labels: Labels) -> tuple[Array, Groups]:
     rows, (_, codes, counts) = problem.B, labels
     order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
-    groups = Groups(np.concatenate([[0], np.cumsum(counts)]), np.repeat(1 / counts, counts))
-    ordered = rows.take(order, axis=0)
-    # Tiles would convert each value anew for every panel that it meets.
-    by_cluster = problem.between(
-        ordered.astype(float, copy=False) if problem.has_term else ordered, rows
-    )
-    out = np.empty(len(rows))
-    size = min(columns_at_once(by_cluster, len(counts)), max(1024, _CALL_PAIRS // len(rows)))
-    with progress_bar("silhouette", verbose) as progress:
-        for left in range(0, len(rows), size):
-            means = group_table(
-                problem.between(by_cluster.A, rows[left : left + size]), groups, Reduction()
-            )
-            problem.refuse_overflow(means)
-            part = out[left : left + size]
-            _widths(-(-len(part) // _TASK_COLUMNS), means.size, means, codes[left:], counts, part)
-            if progress:
-                progress(left / len(rows))
+    # As float64, which tiles would otherwise convert anew for every panel that they meet.
+    ordered = np.empty(rows.shape, float if problem.has_term else rows.dtype)
+    ordered[order.argsort()] = rows
+    return ordered, Groups(np.concatenate([[0], np.cumsum(counts)]), np.repeat(1 / counts, counts))
+
+
+def _widths_of(problem: Problem, labels: Labels, progress: Progress) -> Array:
+    if problem.has_term and len(problem.B) <= _MOST_HELD and problem.B.shape[1] >= _LEAST_WIDE:
+        problem, progress = worked_out(problem, progress), None  # each pair once, and not twice
+    rows, (_, codes, counts) = problem.B, labels
+    (ordered, groups), out = _by_cluster(problem, labels), np.empty(len(rows))
+    size = min(columns_at_once(problem, len(counts)), max(1024, _CALL_PAIRS // len(rows)))
+    for left in range(0, len(rows), size):
+        means = group_table(problem.between(ordered, rows[left : left + size]), groups, Reduction())
+        problem.refuse_overflow(means)
+        part = out[left : left + size]
+        _widths(-(-len(part) // _TASK_COLUMNS), means.size, means, codes[left:], counts, part)
+        if progress:
+            progress(left / len(rows))
     return out
+
+
+def _samples(problem: Problem, labels: Labels, verbose: bool) -> Array:
+    require_partition(labels)
+    with progress_bar("silhouette", verbose) as progress:
+        return _widths_of(problem, labels, progress)
 
 
 def silhouette_samples(

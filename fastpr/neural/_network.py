@@ -17,10 +17,10 @@ from fastpr._core.checks import (
     as_floats,
     as_table,
     as_weights,
-    extent_of,
     finite_extent,
     frozen,
     in_range,
+    is_finite,
     require_samples,
     result_type,
 )
@@ -65,9 +65,15 @@ def _outputs(network: tuple[Any, ...], given: tuple[Any, ...], table: Array) -> 
     layout = layout_for(*network)  # here, because a Dask worker may have another CPU
     require_memory(8 * len(table) * layout.layers[-1].n_units, "the outputs", "Pass fewer rows.")
     found = outputs(layout, checked_weights(layout, *given), _checked_rows(table, layout.dtype))
-    if not math.isfinite(extent_of(frozen(found)).largest):
+    if not is_finite(found):
         raise OverflowError(f"overflow: the outputs are not finite in {layout.dtype}: scale X down")
     return found
+
+
+def _by_kind(layout: Layout, weights: Array) -> tuple[list[Array], list[Array], list[Array]]:
+    """The layers' matrices, their biases and their slopes."""
+    parts = layout.unpacked(weights)
+    return parts[::3], parts[1::3], parts[2::3]
 
 
 def first_layer(coefs: Any) -> Array:
@@ -248,10 +254,9 @@ class Network(Estimator):
     def _keep_fit(self, course: Course, reason: str, goes_on: bool) -> None:
         trainer, is_more = course.trainer, goes_on and hasattr(self, "_records")
         weights = trainer.weights if course.best_weights is None else course.best_weights
-        if not math.isfinite(extent_of(frozen(weights)[None]).largest):
+        if not is_finite(weights):
             raise ValueError("training diverged: lower learning_rate_init, or standardise X and y")
-        parts = trainer.layout.unpacked(weights)
-        self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
+        self.coefs_, self.intercepts_, self.slopes_ = _by_kind(trainer.layout, weights)
         if not is_more:
             self._records: list[list[float]] = course.records[:1]
             self.loss_curve_: list[float] = []
@@ -285,8 +290,8 @@ class Network(Estimator):
         layout = layout_for(
             (len(first_layer(coefs)), *sizes, n_outputs), kinds, options.n_pieces, FLOAT64
         )
-        parts = layout.unpacked(checked_weights(layout, coefs, intercepts, None))
-        self.coefs_, self.intercepts_, self.slopes_ = parts[::3], parts[1::3], parts[2::3]
+        weights = checked_weights(layout, coefs, intercepts, None)
+        self.coefs_, self.intercepts_, self.slopes_ = _by_kind(layout, weights)
         for name in _OF_TRAINING:
             self.__dict__.pop(name, None)
         self._note_columns(coefs[0].T, len(coefs[0]))
@@ -306,7 +311,7 @@ class Network(Estimator):
             from fastpr._core.dask_blocks import map_rows
 
             layout = layout_for(*network)
-            parts = layout.unpacked(checked_weights(layout, *self._given()))
-            forward = functools.partial(_outputs, network, (parts[::3], parts[1::3], parts[2::3]))
+            given = _by_kind(layout, checked_weights(layout, *self._given()))
+            forward = functools.partial(_outputs, network, given)
             return map_rows(forward, rows, self.n_outputs_, dtype)
         return _outputs(network, self._given(), rows)

@@ -12,8 +12,7 @@ from fastpr._core.checks import (
     as_count,
     as_flag,
     as_number,
-    extent_of,
-    frozen,
+    is_finite,
     out_of_range,
 )
 from fastpr._core.signatures import parameters_of
@@ -197,7 +196,7 @@ def checked_weights(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) ->
     ]
     if all(part.dtype.kind in "biuf" for part in parts):
         with np.errstate(over="ignore"):
-            if math.isfinite(extent_of(frozen(weights := layout.packed(parts))[None]).largest):
+            if is_finite(weights := layout.packed(parts)):
                 return weights
         if all(np.isfinite(part).all() for part in parts):
             raise out_of_range("coefs_")
