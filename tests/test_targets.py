@@ -40,7 +40,7 @@ NEON = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+neon"}
 @pytest.mark.parametrize(
     ("variables", "register_bytes"),
     [
-        pytest.param({"NUMBA_BOUNDSCHECK": 1}, None, id="bounds-checked"),
+        pytest.param({"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 1}, None, id="bounds-checked"),
         pytest.param(
             AVX2, 32, id="avx2", marks=pytest.mark.skipif("avx2" not in FEATURES, reason="no AVX2")
         ),

@@ -82,6 +82,13 @@ def as_table(data: Any, name: str) -> Array:
     return data
 
 
+def columns_of(rows: Array, columns: Array) -> Array:
+    """A C-ordered copy of some. `take` is quicker, but would first copy all of any other array."""
+    if rows.flags.c_contiguous and rows.flags.aligned:
+        return rows.take(columns, axis=1)
+    return np.ascontiguousarray(rows[:, columns])
+
+
 def require_samples(rows: Any) -> None:
     if rows.shape[0] == 0:
         raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array, as_choice, as_number, as_priors, unscaled_squares
+from fastpr._core.checks import Array, as_choice, as_number, as_priors, columns_of, unscaled_squares
 from fastpr._core.class_moments import ClassMoments, class_moments
 from fastpr._core.data import is_dask, whole_rows
 from fastpr._core.gaussians import pooled_covariance, standardised
@@ -88,7 +88,7 @@ class Classes:
         """The rows less their classes' means, standardised. R'R is the covariance."""
         columns, units, *_ = self.standard
         rows = np.multiply(
-            np.asarray(self._rows).take(columns, axis=1),
+            columns_of(np.asarray(self._rows), columns),
             self.moments.scale,
             dtype=float,
             casting="unsafe",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import FLOAT64, Array, as_floats, finite_extent
+from fastpr._core.checks import FLOAT64, Array, as_floats, columns_of, finite_extent
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import LOG_POSTERIORS
 from fastpr.features._fold_neighbors import FoldNeighbors
@@ -52,7 +52,7 @@ class Refitless(CrossValidated):
 
         super().__init__(*args, **options)
         self._order, self._fits = np.sort(self.columns), []
-        rows = self.rows.take(self._order, axis=1)
+        rows = columns_of(self.rows, self._order)
         finite_extent(as_floats(rows, FLOAT64, "X"), "X")
         for train, test in self.folds:
             model = clone(self.model).fit(rows[train], self.y[train])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array, in_range
+from fastpr._core.checks import Array, columns_of, in_range
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.discriminants import LOG_POSTERIORS, evaluate
 from fastpr._core.gaussians import gaussian_model, standardised
@@ -34,7 +34,7 @@ class SubsetGaussians:
 
     def evaluate(self, rows: Any, columns: Array, mode: int) -> Array:
         model = gaussian_model(self._moments.of_columns(columns), *self._options)[0]
-        return evaluate(model, np.asarray(rows).take(columns, axis=1), mode)
+        return evaluate(model, columns_of(np.asarray(rows), columns), mode)
 
     def _block(self, rows: Array, columns: Array) -> Array:
         rows, columns = self._places[rows, None], self._places[columns]

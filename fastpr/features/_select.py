@@ -80,8 +80,7 @@ def _prepare(
         classes = Classes(X, y, criterion, **filters, shortlist=shortlist)
         varies = np.bincount(classes.standard.columns, minlength=len(classes.titles)) > 0
         return varies, classes.separators(), classes.criterion
-    rows = np.ascontiguousarray(as_table(X, "X"))  # or else each subset would copy all the columns
-    y = None if y is None and not is_model else frozen(np.asarray(y))
+    rows, y = as_table(X, "X"), None if y is None and not is_model else frozen(np.asarray(y))
     if y is not None and y.shape[:1] != rows.shape[:1]:
         raise ValueError(f"y must have one entry for each of the {len(rows)} rows, got {y.shape}")
     varies = ((rows != rows[:1]) & ((rows == rows) | (rows[:1] == rows[:1]))).any(axis=0)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import get_tags
 
-from fastpr._core.checks import FLOAT32, FLOAT64, Array, is_finite
+from fastpr._core.checks import FLOAT32, FLOAT64, Array, columns_of, is_finite
 from fastpr._core.data import is_dask
 from fastpr._core.estimator import Estimator
 from fastpr._core.signatures import parameters_of
@@ -89,9 +89,7 @@ class FeatureSelector(SelectorMixin, Estimator):
         if self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X)):
             is_scanned = X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
             if X.dtype.kind != "f" or (is_scanned and is_finite(rows)):
-                if rows.flags.c_contiguous:  # or else `take` would copy all of them first
-                    return rows.take(self.features_, axis=1)
-                return np.ascontiguousarray(rows[:, self.features_])
+                return columns_of(rows, self.features_)
         return super().transform(X)
 
     def _get_support_mask(self) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, columns_of
 from fastpr._core.labels import require_countable
 from fastpr.features._criteria import OneByOne
 
@@ -27,7 +27,7 @@ class Function(OneByOne):
 
     def score(self, columns: Array) -> float:
         columns = np.sort(self._columns[columns])
-        return _checked(self._function(self._rows.take(columns, axis=1), self._y), columns)
+        return _checked(self._function(columns_of(self._rows, columns), self._y), columns)
 
 
 def _mean_score(model: Any, scorer: Any, rows: Array, y: Array, folds: list[Any]) -> float:
@@ -70,7 +70,7 @@ class CrossValidated(OneByOne):
         self._scorer = check_scoring(model, scoring)
 
     def _job(self, columns: Array) -> tuple[Any, ...]:
-        rows = self.rows.take(np.sort(self.columns[columns]), axis=1)
+        rows = columns_of(self.rows, np.sort(self.columns[columns]))
         return self.model, self._scorer, rows, self.y, self.folds
 
     def score(self, columns: Array) -> float:
