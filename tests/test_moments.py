@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_softmax
 
+from fastpr._core import blocks
 from fastpr._core import discriminants as d
 from fastpr._core.checks import frozen
 from fastpr._core.class_moments import class_moments, merge_moments
@@ -93,6 +94,24 @@ def test_whole_numbers_give_the_scatters_of_exact_arithmetic(rng, kind, n_rows, 
     found, spreads = class_moments(X, kind, y, 2).scatters, np.sqrt(expected.diagonal(0, 1, 2))
     assert (abs(found - expected) <= 1e-13 * spreads[:, None] * spreads[..., None]).all()
     assert (found == found.swapaxes(1, 2)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("n_rows", "width"), [(20_001, 1), (3001, 13), (301, 81), (90_001, 12)])
+@pytest.mark.parametrize("reach", [255, 2**40, 2**63 - 1])
+def test_whole_numbers_read_in_place_give_the_bits_of_floats(rng, kind, n_rows, width, reach):
+    X, y = rng.integers(-reach, reach, (n_rows, width)), np.arange(n_rows) % 3
+    found, expected = (class_moments(rows, kind, y, 3) for rows in (X, X.astype(float)))
+    for part, true in zip(found, expected, strict=True):
+        assert_array_equal(part, true)
+
+
+def test_integers_beyond_one_block_are_split(rng, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_ROWS", 411)
+    X = rng.integers(-(2**40), 2**40, (3001, 13))
+    found, expected = (class_moments(rows, "full") for rows in (X, X.astype(float)))
+    assert_array_equal(found.scatters, expected.scatters)
+    assert_allclose(found.scatters[0] / len(X), np.cov(X.T, bias=True), rtol=1e-9)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

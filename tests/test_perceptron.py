@@ -190,3 +190,14 @@ def test_the_plot_draws_each_boundary(y):
     assert len(ax.collections[0].get_offsets()) == 8
     with pytest.raises(ValueError, match="two features"):
         perceptron(model, np.c_[POINTS, POINTS], y)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("width", [7, 8, 101])
+@pytest.mark.parametrize("reach", [255, 2**63 - 1])
+def test_many_integer_rows_give_the_net_inputs_of_floats(rng, order, width, reach):
+    X = rng.integers(-reach, reach, (3001, width)).copy(order)
+    model = Perceptron(max_iter=2, random_state=0).fit(X, np.arange(len(X)) % 3)
+    found, true = model.decision_function(X), X @ model.coef_.T + model.intercept_
+    assert_array_equal(found, model.decision_function(X.astype(float)))
+    assert_allclose(found, true, atol=1e-13 * abs(true).max())

@@ -82,6 +82,11 @@ def _central_row(block: Block) -> Array:
     return block.points.central_row()
 
 
+def block_rows(width: int) -> int:
+    """The most rows in one block of a table in memory."""
+    return max(1, min(_BLOCK_ROWS, _BLOCK_ITEMS // width))
+
+
 class RowBlocks(Source):
     """The blocks of rows that are in memory."""
 
@@ -90,7 +95,7 @@ class RowBlocks(Source):
     ) -> None:
         self.points, self.weights = points, weights
         self.n_rows, self.n_features = points.n_rows, points.n_features
-        size = max(1, min(_BLOCK_ROWS, _BLOCK_ITEMS // self.n_features))
+        size = block_rows(self.n_features)
         self.blocks = [
             Block(
                 at,

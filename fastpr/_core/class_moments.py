@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpr._core.blocks import Block
+from fastpr._core.blocks import Block, block_rows
 from fastpr._core.checks import (
     Array,
     as_floats,
     extent_of,
     frozen,
     greatest,
+    is_read_as_integers,
     require_samples,
     scale_for_squares,
     storage_type,
@@ -57,7 +58,7 @@ from fastpr._core.simd import (
 from fastpr._core.target import PANEL_64
 
 _MOST_PARTS, _PART_COST = 16, 50e3
-_MOST_DIRECT = 1 << 20  # items that are surely one block, and need no source
+_MOST_DIRECT = 1 << 20  # items that are converted at once, with no source
 _LEAST_WORDED = 48  # fewer columns do not repay the copy as words
 _NO_COLUMNS = frozen(np.empty((0, 0)))
 _TINY = 1e-260  # a scatter below this may have lost terms to underflow
@@ -345,9 +346,11 @@ def class_moments(
     width = rows.shape[1]
     needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
     require_memory(needed, "the covariances", "Use fewer columns.")
-    is_plain = type(rows) is np.ndarray and sample_weight is None and rows.size <= _MOST_DIRECT
+    is_block = type(rows) is np.ndarray and sample_weight is None and len(rows) <= block_rows(width)
+    is_in_place = is_block and is_read_as_integers(rows) and rows.flags.c_contiguous
+    is_plain = is_in_place or (is_block and rows.size <= _MOST_DIRECT)
     if is_plain:
-        points = Points(as_floats(rows, storage_type(rows), "X"))
+        points = Points(as_floats(rows, rows.dtype if is_in_place else storage_type(rows), "X"))
         found = block_moments(Block(0, points, NO_FLOATS, codes), n_classes, kind)
         if found.is_sound():
             return found

@@ -17,6 +17,7 @@ from fastpr._core.checks import (
     as_table,
     finite_extent,
     frozen,
+    is_read_as_integers,
     require_samples,
     storage_type,
 )
@@ -89,6 +90,11 @@ def _as_given(values: Any, shape: tuple[int, ...], name: str) -> Array:
 def _read(X: Any) -> Array:
     table = as_table(X, "X")
     return as_floats(table, storage_type(table), "X")
+
+
+def _read_once(X: Any) -> Array:
+    table = as_table(X, "X")
+    return as_floats(table, table.dtype, "X") if is_read_as_integers(table) else _read(table)
 
 
 def _require_range(lesson: Lesson, units: Array, epochs: int) -> None:
@@ -295,7 +301,7 @@ class Perceptron(Classifier):
         )
 
     def _net_inputs(self, X: Any) -> tuple[Array, Array]:
-        rows = self._new_rows(X, None, _read)
+        rows = self._new_rows(X, None, _read_once)
         sums, greatest = net_inputs(as_units(*self._weights()), rows)
         if not np.isfinite(sums).all():
             finite_extent(rows, "X")
