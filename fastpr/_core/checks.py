@@ -94,14 +94,6 @@ def require_samples(rows: Any) -> None:
         raise ValueError(f"X has 0 sample(s) (shape={rows.shape}), and at least 1 is required")
 
 
-def is_read_as_integers(rows: Array) -> bool:
-    """Whether a kernel that passes over them once should convert them itself.
-
-    That costs a compilation, but converting many first takes longer than the pass.
-    """
-    return bool(rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS)
-
-
 def result_type(*tables: Array) -> np.dtype[Any]:
     """float32 if all are float32 or float16, and otherwise float64."""
     for table in tables:
@@ -116,6 +108,15 @@ def storage_type(*tables: Array) -> np.dtype[Any]:
         if table.itemsize > (4 if table.dtype.kind == "f" else 2):
             return FLOAT64
     return FLOAT32
+
+
+def single_pass_type(rows: Array) -> np.dtype[Any]:
+    """`storage_type`, but many int64 values stay so, for a kernel that reads them once to convert.
+
+    That costs a compilation, but converting them first takes longer than the pass.
+    """
+    is_kept = rows.dtype == np.int64 and rows.size > _CONVERTED_ITEMS
+    return rows.dtype if is_kept else storage_type(rows)
 
 
 @traced()

@@ -17,10 +17,9 @@ from fastpr._core.checks import (
     extent_of,
     frozen,
     greatest,
-    is_read_as_integers,
     require_samples,
     scale_for_squares,
-    storage_type,
+    single_pass_type,
 )
 from fastpr._core.data import Data
 from fastpr._core.jit import helper, kernel
@@ -335,6 +334,15 @@ def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
     return ClassMoments(*_joined(*map(np.stack, zip(a[:4], b[:4], strict=True))), *scales)
 
 
+def _needs_no_source(rows: Any) -> bool:
+    """Whether they are one block, of few items or of integers that are read in place."""
+    if type(rows) is not np.ndarray or len(rows) > block_rows(rows.shape[1]):
+        return False
+    return rows.size <= _MOST_DIRECT or (
+        rows.flags.c_contiguous and single_pass_type(rows).kind == "i"
+    )
+
+
 def class_moments(
     rows: Any, kind: str, codes: Any = None, n_classes: int = 1, sample_weight: Any = None
 ) -> ClassMoments:
@@ -346,11 +354,9 @@ def class_moments(
     width = rows.shape[1]
     needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
     require_memory(needed, "the covariances", "Use fewer columns.")
-    is_block = type(rows) is np.ndarray and sample_weight is None and len(rows) <= block_rows(width)
-    is_in_place = is_block and is_read_as_integers(rows) and rows.flags.c_contiguous
-    is_plain = is_in_place or (is_block and rows.size <= _MOST_DIRECT)
+    is_plain = sample_weight is None and _needs_no_source(rows)
     if is_plain:
-        points = Points(as_floats(rows, rows.dtype if is_in_place else storage_type(rows), "X"))
+        points = Points(as_floats(rows, single_pass_type(rows), "X"))
         found = block_moments(Block(0, points, NO_FLOATS, codes), n_classes, kind)
         if found.is_sound():
             return found

@@ -18,7 +18,7 @@ from fastpr._core.checks import (
     as_floats,
     finite_extent,
     frozen,
-    is_read_as_integers,
+    single_pass_type,
     storage_type,
 )
 from fastpr._core.data import is_dask
@@ -313,9 +313,8 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     require_memory(n_rows * count * np.dtype(dtype).itemsize, "the result", "Pass fewer rows.")
     out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
     row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
-    task_rows, stored = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32, storage_type(rows)
-    if is_read_as_integers(rows) and isinstance(model, Linear):
-        stored = rows.dtype
+    task_rows = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32
+    stored = single_pass_type(rows) if isinstance(model, Linear) else storage_type(rows)
     is_ready = rows.dtype == stored and rows.flags.c_contiguous
     size = max(
         1, len(rows) if is_ready else max(2 * task_rows, _BATCH_ITEMS // width) * worker_count()

@@ -14,8 +14,8 @@ from fastpr._core.checks import (
     as_floats,
     finite_extent,
     greatest,
-    is_read_as_integers,
     result_type,
+    single_pass_type,
     storage_type,
 )
 from fastpr._core.data import Data, is_dask
@@ -58,9 +58,8 @@ def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array
     """`nearest_in_place`, if tiles would be mostly padding, or slower to set up than to run."""
     if type(rows) is not np.ndarray or rows.ndim != 2 or reading.nodata:
         return None
-    (n_rows, width), count, dtype = rows.shape, len(centers), storage_type(rows)
-    if is_read_as_integers(rows) and not reading.spherical:
-        dtype = rows.dtype
+    (n_rows, width), count = rows.shape, len(centers)
+    dtype = storage_type(rows) if reading.spherical else single_pass_type(rows)
     is_ready = rows.dtype == dtype and rows.flags.c_contiguous
     if not (n_rows <= 16 or n_rows * count <= 4096 or (is_ready and count < _few(width, reading))):
         return None

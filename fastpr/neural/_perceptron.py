@@ -17,8 +17,8 @@ from fastpr._core.checks import (
     as_table,
     finite_extent,
     frozen,
-    is_read_as_integers,
     require_samples,
+    single_pass_type,
     storage_type,
 )
 from fastpr._core.estimator import Classifier
@@ -94,7 +94,7 @@ def _read(X: Any) -> Array:
 
 def _read_once(X: Any) -> Array:
     table = as_table(X, "X")
-    return as_floats(table, table.dtype, "X") if is_read_as_integers(table) else _read(table)
+    return as_floats(table, single_pass_type(table), "X")
 
 
 def _require_range(lesson: Lesson, units: Array, epochs: int) -> None:
