@@ -70,7 +70,7 @@ def _warm_models(wide: Array) -> None:
 
     rows, labels = wide[:300, :8], np.arange(300) % 3
     as_labels(np.zeros(len(wide) * 3, np.int64), len(wide) * 3)
-    features.select(rows, labels, 4, search="branch_and_bound")
+    features.FeatureSelector(4, search="branch_and_bound").fit_transform(rows.copy(), labels)
     features.fuzzy_index(rows, labels)
     for transformer in features.PCA(2), features.PCA(9), features.Fuzzifier():
         transformer.fit_transform(wide[:20]), transformer.fit_transform(wide[:99])

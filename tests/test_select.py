@@ -256,6 +256,20 @@ def test_a_run_of_steps_equals_single_steps(rng, search, size):
     assert_allclose(found.history["score"], true, rtol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n_rows", "width"), [(1, 3), (70, 5), (50_001, 7), (9, 900), (131, 2500)])
+def test_transform_of_every_shape_checks_every_value(rng, dtype, n_rows, width):
+    selector = FeatureSelector(2, search="individual")
+    selector.fit(rng.normal(size=(30, width)), np.arange(30) % 2)
+    X = (rng.uniform(0.5, 1, (n_rows, width)) * np.finfo(dtype).max).astype(dtype)
+    assert_array_equal(selector.transform(X), X[:, selector.support_], strict=True)
+    for at, bad in (0, np.nan), (X.size // 2, np.inf), (X.size - 1, -np.inf):
+        spoilt = np.ones_like(X)
+        spoilt.flat[at] = bad
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            selector.transform(spoilt)
+
+
 def test_columns_are_taken_without_a_copy_of_the_rest(rng):
     X, y = np.asfortranarray(rng.integers(9, size=(5000, 100))), np.arange(5000) % 2
     selector, spare = FeatureSelector(2, search="forward").fit(X, y), []
