@@ -270,6 +270,17 @@ def test_transform_of_every_shape_checks_every_value(rng, dtype, n_rows, width):
             selector.transform(spoilt)
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i4", "u4", ">i4", "i2"])
+@pytest.mark.parametrize(("n_rows", "width", "count"), [(1, 3, 2), (20_001, 7, 2), (9, 400, 300)])
+def test_transform_of_every_shape_keeps_each_bit_of_integers(rng, dtype, n_rows, width, count):
+    selector = FeatureSelector(count, search="individual")
+    selector.fit(rng.normal(size=(700, width)), np.arange(700) % 2)
+    shape = n_rows, width * np.dtype(dtype).itemsize
+    X = rng.choice(np.uint8([1, 127, 160, 240, 255]), shape).view(dtype)  # as floats, many are NaN
+    X.setflags(write=False)
+    assert_array_equal(selector.transform(X), X[:, selector.support_], strict=True)
+
+
 def test_columns_are_taken_without_a_copy_of_the_rest(rng):
     X, y = np.asfortranarray(rng.integers(9, size=(5000, 100))), np.arange(5000) % 2
     selector, spare = FeatureSelector(2, search="forward").fit(X, y), []

@@ -30,6 +30,7 @@ Field: TypeAlias = Any
 BOOL, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 _BY_RANK = (BOOL, I16, I32, I64, F32, F64)
+_LINE_BYTES, _AHEAD_BYTES = 64, 4096
 
 # numba compiles under one global lock, so one trace runs at a time.
 _context: Any = None
@@ -377,6 +378,15 @@ class Memory:
         address = _builder.bitcast(_builder.gep(self._data, [at.raw]), cgutils.voidptr_t)
         _call("llvm.prefetch.p0", ir.VoidType(), [address, I32(0), I32(2), I32(1)])
 
+    def read_ahead(self, at: Value, items: int = 1) -> None:
+        """For a pass in order that has come to these items, prefetch as many further on.
+
+        The CPU's own prefetching stops at each page, and does not follow masked loads.
+        """
+        size = bit_width(self._stored) // 8
+        for line in range(0, items * size, _LINE_BYTES):
+            self.prefetch(at + (_AHEAD_BYTES + line) // size)
+
 
 def _wrap(kind: Any, raw: Any) -> Any:
     if isinstance(kind, types.Array):
@@ -408,4 +418,4 @@ def traced(returns: Any = types.none) -> Callable[[Callable[..., Any]], Callable
     return decorate
 
 
-prefetch = traced()(Memory.prefetch)
+prefetch, read_ahead = traced()(Memory.prefetch), traced()(Memory.read_ahead)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import get_tags
 
-from fastpr._core.checks import FLOAT32, FLOAT64, Array, columns_of
+from fastpr._core.checks import Array
 from fastpr._core.data import is_dask
 from fastpr._core.estimator import Estimator
 from fastpr._core.signatures import parameters_of
@@ -87,12 +87,9 @@ class FeatureSelector(SelectorMixin, Estimator):
         """The chosen columns. A Dask array gives a lazy result."""
         if is_dask(X):
             return self._new_rows(X)[:, self.features_]
-        if self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X)):
-            if X.dtype.kind != "f":
-                return columns_of(rows, self.features_)
-            is_scanned = X.dtype in (FLOAT32, FLOAT64) and X.flags.carray
-            if is_scanned and (chosen := columns_if_finite(rows, self.features_)) is not None:
-                return chosen
+        is_plain = self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X))
+        if is_plain and (chosen := columns_if_finite(rows, self.features_)) is not None:
+            return chosen
         return super().transform(X)
 
     def _get_support_mask(self) -> Array:
