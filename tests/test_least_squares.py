@@ -140,3 +140,13 @@ def test_wide_fits_follow_a_change_of_units(rng, x_scale, y_scales):
     X, y = rng.normal(size=(5, 20)), rng.normal(size=(5, 2))
     scaled = LeastSquaresRegressor().fit(X * x_scale, y * y_scales).coef_.T * x_scale / y_scales
     np.testing.assert_allclose(scaled, LeastSquaresRegressor().fit(X, y).coef_.T, atol=1e-12)
+
+
+@pytest.mark.parametrize("basis", ["linear", "polynomial"])
+def test_float32_rows_give_float32_unless_it_would_overflow(rng, basis):
+    X = rng.normal(size=(70, 3)).astype(np.float32)
+    for scale, dtype in (1, np.float32), (1e60, np.float64):
+        y = X[:, 0].astype(float) * scale
+        found = LeastSquaresRegressor(basis).fit(X, y).predict(X)
+        assert found.dtype == dtype
+        assert_allclose(found, y, rtol=1e-6)

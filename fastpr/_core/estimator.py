@@ -129,11 +129,10 @@ def determination(true: Array, found: Array, weights: Array | None) -> float:
     """scikit-learn's `r2_score`, whose checks outlast a prediction. `true` has columns."""
     with in_range("X, y or sample_weight"):
         if weights is None and len(true) > 1 and true.shape[1] == 1 and found.size == true.size:
-            spread = np.square(true - true.mean(dtype=float)).sum()
-            if spread:
-                return float(
-                    1 - np.square(true.ravel() - found.ravel(), dtype=float).sum() / spread
-                )
+            gaps = true.ravel() - true.mean(dtype=float)  # reused, as fresh pages cost the most
+            if spread := np.square(gaps, out=gaps).sum():
+                np.subtract(true.ravel(), found.ravel(), out=gaps)
+                return float(1 - np.square(gaps, out=gaps).sum() / spread)
         from sklearn.metrics import r2_score
 
         return float(r2_score(true, found.astype(float), sample_weight=weights))

@@ -1,6 +1,6 @@
 """What the models that are linear in a basis share: the fit by least squares, and the output."""
 
-import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastpr._core.checks import (
+    FLOAT64,
     Array,
     as_choice,
     as_count,
@@ -77,6 +78,8 @@ class Machine(Estimator):
     def _outputs(self, X: Any, function: Callable[[Linear, Array], Array]) -> Array:
         rows, model = self._new_rows(X, None, self._read), Linear(*self._linear)
         try:
+            if self._basis["kind"] == "linear":  # no terms to hold, so no runs to join
+                return function(model, rows)
             parts = [function(model, terms) for _, terms in expanded(self._basis, rows)]
         except (ValueError, OverflowError) as error:
             if self._basis["kind"] == "transformer":
@@ -110,10 +113,11 @@ class RegressorMachine(Regressor, Machine):
 
     def predict(self, X: Any) -> Array:
         """The fitted function at each row."""
-        values = self._outputs(X, evaluate)
-        if isinstance(X, np.ndarray) and result_type(X) != values.dtype:
-            with contextlib.suppress(FloatingPointError), np.errstate(over="raise"):
-                values = values.astype(np.float32)
+        dtype = result_type(X) if isinstance(X, np.ndarray) else FLOAT64
+        try:
+            values = self._outputs(X, functools.partial(evaluate, dtype=dtype))
+        except OverflowError:  # float64 may hold what float32 cannot
+            values = self._outputs(X, evaluate)
         return values[:, 0] if self._is_flat else values
 
     def __sklearn_tags__(self) -> Any:
