@@ -123,9 +123,9 @@ def test_a_bad_value_among_whole_numbers_is_named(rng, bad):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 7])
+@pytest.mark.parametrize("count", range(1, 10))
 def test_linear_outputs_of_every_shape(rng, dtype, count):
-    for n_rows, width in (37, 1), (70, 2), (33, 3), (64, 4), (19, 8), (41, 29), (3001, 45):
+    for n_rows, width in *((61 + i, i) for i in range(1, 10)), (19, 8), (41, 29), (3001, 45):
         X = (rng.normal(size=(n_rows, width)) * 99).astype(dtype)
         centre, weights = rng.normal(size=width), rng.normal(size=(count, width))
         model = d.linear(centre, weights, np.arange(count))

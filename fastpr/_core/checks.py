@@ -123,6 +123,7 @@ def single_pass_type(rows: Array) -> np.dtype[Any]:
 def _convert_run(values: Memory, start: Value, count: Value, out: Memory) -> None:
     lanes = 2 * register_lanes(out.element)
     for at, mask in strips(count, lanes):
+        values.read_ahead(start + at, lanes)
         out.store(start + at, values.load(start + at, lanes, mask), mask)
 
 
@@ -182,6 +183,7 @@ def scan_run(values: Memory, start: Value, count: Value, out: Memory, at: Value)
     below_smallest = Variable(full(infinity - 1, integer, lanes))
     lowest = Variable(full(0, values.element, lanes))
     for offset, mask in strips(count, lanes):
+        values.read_ahead(start + offset, lanes)
         run = values.load(start + offset, lanes, mask)
         lowest.value, bits = minimum(run, lowest.value), run.view(integer) & no_sign
         largest.value = maximum(bits, largest.value)

@@ -102,12 +102,18 @@ class Linear(NamedTuple):
     ) -> None:
         """A panel's worth of rows, with their features in the lanes, for two outputs at a time."""
         count, width = self.weights.shape
+
+        def groups() -> Iterator[list[Value]]:
+            yield from ([first, first + 1] for first in loop(0, count - 1, 2))
+            with when((count % 2).equals(1)):
+                yield [count - 1]
+
         for top in loop(0, PANEL_64, LANES_64):
             starts = [start_of(top + row) for row in range(LANES_64)]
-            for first in loop(0, count, 2):
-                outputs = first, minimum(first + 1, count - 1)
+            for outputs in groups():
                 totals = [[Variable(full(0, F64, LANES_64)) for _ in starts] for _ in outputs]
                 for at, mask in strips(width, LANES_64):
+                    rows.read_ahead(starts[0] + (width + at) * LANES_64, LANES_64**2)
                     centre = self.centre.load(at, LANES_64, mask)
                     slopes = [
                         self.weights.load(own * width + at, LANES_64, mask) for own in outputs
@@ -270,7 +276,7 @@ def _write_panel(
 @traced()
 def _prefetch_rows(rows: Memory, first: Value, count: Value) -> None:
     for at in loop(0, minimum(count * rows.shape[1], 2048), 512 // bit_width(rows.element)):
-        rows.prefetch(first * rows.shape[1] + at)
+        rows.read_ahead(first * rows.shape[1] + at)
 
 
 @kernel
@@ -283,8 +289,8 @@ def _evaluate(
     for task in job:
         stop = min((task + 1) * task_rows, len(rows))
         for first in range(task * task_rows, stop, lanes):
-            _prefetch_rows(rows, first + 2 * lanes, lanes)
             if not _score_in_place(model, rows, (first, stop), scores):
+                _prefetch_rows(rows, first + lanes, lanes)
                 load_panel(rows, first, stop, panel)
                 _score_panel(model, panel, scores)
             if not _write_panel(len(model.constants), mode, scores, (first, stop), outs):

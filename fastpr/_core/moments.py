@@ -39,7 +39,8 @@ def _sum_run(points: Points, start: Value, stop: Value, unit: Value, out: Memory
             origin = first(at, LANES_64, mask) * unit
             sums, squares = (Variable(out.load(at + width * i, LANES_64, mask)) for i in (0, 1))
             for row in loop(top, minimum(top + _CACHED_ROWS, stop)):
-                gap = muladd(point_strip(points, row)(at, LANES_64, mask), unit, -origin)
+                values = point_strip(points, row, in_order=True)(at, LANES_64, mask)
+                gap = muladd(values, unit, -origin)
                 sums.value += gap
                 squares.value = muladd(gap, gap, squares.value)
             out.store(at, sums.value, mask)
@@ -104,7 +105,8 @@ def exactly_centred(rows: Array) -> Array:
 
 
 def squared_distance(points: Points, row: Value, centers: Memory, center: Value) -> Value:
-    return pair(Squared(), centers.shape[1], point_strip(points, row), row_strip(centers, center))
+    read = point_strip(points, row, in_order=True)
+    return pair(Squared(), centers.shape[1], read, row_strip(centers, center))
 
 
 _squared_distance = traced(types.float64)(squared_distance)

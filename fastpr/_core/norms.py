@@ -32,7 +32,7 @@ def _normalise_row(
     rows: Memory, row: Value, roots: Memory, centre: Value, gains: Memory, out: Memory
 ) -> None:
     """`roots` has the square roots of the features' weights, which sum to 1 for centring."""
-    width, read = rows.shape[1], row_strip(rows, row)
+    width, read = rows.shape[1], row_strip(rows, row, in_order=True)
     # The first value goes before the mean does, so that a large offset costs no digits.
     first = where(centre, rows[row * width], 0).astype(F64)
     mean = Variable(full(0, F64))

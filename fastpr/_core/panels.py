@@ -17,7 +17,7 @@ from fastpr._core.simd import (
 )
 from fastpr._core.tile import pack_run, panel_lanes, transpose
 
-_NARROW = 4
+_NARROW = 8
 
 
 def _by_width(width: Value, is_whole: Value) -> Iterator[int | None]:

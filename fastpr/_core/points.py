@@ -64,9 +64,9 @@ def pack_points(
     pack(points.values, starts_of, width, panel, 0, lanes)
 
 
-def point_strip(points: Points, point: Value) -> Strip:
+def point_strip(points: Points, point: Value, in_order: bool = False) -> Strip:
     """A reader of one point, in float64."""
-    read = row_strip(points.values, points.index.get(point, point))
+    read = row_strip(points.values, points.index.get(point, point), in_order)
     gain = points.gains.get(point, 1)
     return lambda at, lanes, mask: read(at, lanes, mask).astype(F64) * gain
 

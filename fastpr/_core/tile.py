@@ -185,9 +185,15 @@ def panel_tile(
 Strip = Callable[[Value, int, Value | None], Value]
 
 
-def row_strip(rows: Memory, row: Value) -> Strip:
-    """A reader of one row, for `pair`."""
-    return lambda at, lanes, mask: rows.load(row * rows.shape[-1] + at, lanes, mask)
+def row_strip(rows: Memory, row: Value, in_order: bool = False) -> Strip:
+    """A reader of one row, for `pair`. It reads ahead if the rows are taken `in_order`."""
+
+    def read(at: Value, lanes: int, mask: Value | None) -> Value:
+        if in_order:
+            rows.read_ahead(row * rows.shape[-1] + at, lanes)
+        return rows.load(row * rows.shape[-1] + at, lanes, mask)
+
+    return read
 
 
 def pair(term: Term, width: Value, a: Strip, b: Strip, element: Element = F64) -> Value:

@@ -72,8 +72,8 @@ def _rank_for_block(rows: Memory, centers: Memory, top: Value, outs: tuple[Memor
         totals = [[Variable(full(0, F64, LANES_64)) for _ in range(LANES_64)] for _ in chosen]
         for at, mask in strips(width, LANES_64):
             others = [row_strip(centers, own)(at, LANES_64, mask).astype(F64) for own in chosen]
+            rows.read_ahead(top * width + (width + at) * LANES_64, LANES_64**2)
             for row in range(LANES_64):
-                rows.prefetch((top + LANES_64) * width + at * LANES_64 + row * LANES_64)
                 values = row_strip(rows, top + row)(at, LANES_64, mask).astype(F64)
                 for other, own in zip(others, totals, strict=True):
                     own[row].value = muladd(values - other, values - other, own[row].value)

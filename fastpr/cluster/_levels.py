@@ -98,6 +98,8 @@ class ExactLevel:
 
     def load(self, row_of: RowOf) -> None:
         points, panel = self._points, self._panel
+        for lane in range(2 * PANEL_64, 3 * PANEL_64):  # the CPU cannot foresee scattered rows
+            points.values.prefetch(row_of(lane) * points.values.shape[1])
         pack_points(points, row_of, panel, PANEL_64)
         with when(points.gains.size > 0):
             gains = stack([points.gains[row_of(lane)] for lane in range(PANEL_64)])

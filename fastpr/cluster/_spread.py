@@ -18,7 +18,8 @@ def _spread_rows(
 ) -> None:
     (points, weights, labels), width, padded = data, centers.shape[1], out.shape[1]
     for row in loop(start, stop):
-        read, label, weight = point_strip(points, row), labels[row], weights.get(row, 1)
+        read = point_strip(points, row, in_order=True)
+        label, weight = labels[row], weights.get(row, 1)
         total = Variable(full(0, F64, LANES_64))
         for at, mask in strips(width, LANES_64):
             gap = read(at, LANES_64, mask) - centers.load(label * width + at, LANES_64, mask)

@@ -24,6 +24,7 @@ from fastpr._core.simd import (
     loop,
     minimum,
     muladd,
+    read_ahead,
     strips,
     traced,
 )
@@ -240,6 +241,7 @@ def _net_inputs(job: Job, units: Array, rows: Array, out: Array, greatest: Array
     for task in job:
         for row in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, len(rows))):
             best, place = -np.inf, 0
+            read_ahead(rows, row * rows.shape[1])
             for unit in range(len(units)):
                 out[row, unit] = total = _net_input(units, unit, rows, row)
                 best, place = max(total, best), unit if total > best else place
