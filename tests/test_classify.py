@@ -21,6 +21,7 @@ from fastpr.classify import (
     LeastSquaresClassifier,
     PrototypeClassifier,
 )
+from fastpr.distance import nearest
 from fastpr.features import PCA, select
 from fastpr.regress import LeastSquaresRegressor
 from tests import class_oracles as oracle
@@ -171,6 +172,18 @@ def test_neighbours_equal_scikit_learns(rng, weights, metric, width):
     assert_allclose(shares, peer.predict_proba(X[:100]), atol=1e-9)
     assert_array_equal(ours.predict(X[:100]), shares.argmax(axis=1))
     assert_array_equal(ours.kneighbors(X[:1])[1], peer.kneighbors(X[:1])[1])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("shape", [(301, 40), (901, 700)])
+def test_later_searches_in_every_shape_stay_exact(rng, shape, dtype):
+    X = rng.integers(-3, 4, shape).astype(dtype)
+    model = KNeighborsClassifier(4).fit(X, np.arange(len(X)) % 2)
+    for scale in 1, 1e-3, 1000, 2.0**40, 1:
+        queries = (rng.integers(-3, 4, (45, shape[1])) * scale).astype(np.result_type(X, "f4"))
+        for ours, fresh in zip(model.kneighbors(queries), nearest(X, queries, 4), strict=True):
+            assert_array_equal(ours, fresh)
+        assert_allclose(model.kneighbors(queries)[0], np.sort(cdist(queries, X))[:, :4], rtol=1e-6)
 
 
 def test_neighbours_far_from_the_origin_tied_and_nominal():

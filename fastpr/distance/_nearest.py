@@ -17,11 +17,12 @@ from fastpr.distance._fill import term_cost
 from fastpr.distance._metrics import problem_for
 from fastpr.distance._operands import Operands
 from fastpr.distance._problem import Problem
-from fastpr.distance._sweeps import search_screened, search_strips, search_tiles
+from fastpr.distance._sweeps import Screen, search_screened, search_strips, search_tiles
 
 _FEW_QUERIES = 32  # too few to fill the lanes and the threads
 _ALWAYS_TREE_FEATURES = 4
 _MOST_TREE_FEATURES = 32
+_REACH = 1024  # kept codes serve queries up to this many times the rows' magnitude
 
 
 def screens(problem: Problem) -> bool:
@@ -51,7 +52,11 @@ def useful_tree(problem: Problem, k: int) -> KDTree | None:
 
 
 def search_nearest(
-    problem: Problem, k: int, tree: KDTree | None, progress: Progress = None
+    problem: Problem,
+    k: int,
+    tree: KDTree | None,
+    progress: Progress = None,
+    screen_for: Callable[[Problem], Screen | None] = lambda _: None,
 ) -> Heaps:
     """The k nearest rows of B to each row of A, with their distances, ascending."""
     by_strips = not problem.has_term or len(problem.A) < _FEW_QUERIES
@@ -59,10 +64,12 @@ def search_nearest(
         heaps = search_tree(problem.term, tree, problem.A, k, progress)
     else:
         heaps = empty_heaps(len(problem.A), k)
-        sweep = (
-            search_strips if by_strips else search_screened if screens(problem) else search_tiles
-        )
-        sweep(problem, heaps, progress)
+        if by_strips:
+            search_strips(problem, heaps, progress)
+        elif screens(problem):
+            search_screened(problem, heaps, progress, screen_for(problem))
+        else:
+            search_tiles(problem, heaps, progress)
         sort_heaps(heaps)
     if tree is not None or not by_strips:
         finish_totals(problem.term, heaps.totals)
@@ -83,15 +90,24 @@ class Index:
         self._rows, self._metric, self._options = X, metric, options
         self._extent = finite_extent(frozen(X), "X") if is_kept else None
         self._tree: KDTree | None = None
+        self._screen: Screen | None = None
+
+    def _is_own(self, problem: Problem) -> bool:
+        """Whether the metric takes the rows as they are."""
+        return problem.term.scales is None and np.may_share_memory(problem.B, self._rows)
+
+    def _screen_for(self, problem: Problem) -> Screen | None:
+        reach = _REACH * self._extent.largest if self._extent else 0
+        if problem.largest > reach or not self._is_own(problem):
+            return None
+        self._screen = self._screen or Screen(problem, reach, is_kept=True)
+        return self._screen
 
     def _tree_for(self, problem: Problem, k: int) -> KDTree | None:
         term, (n_rows, width) = problem.term, problem.B.shape
         is_small = width <= _ALWAYS_TREE_FEATURES and n_rows >= 4096
-        if not (
-            self._extent and is_small and isinstance(term, Squared | Absolute | Largest | Power)
-        ):
-            return useful_tree(problem, k)
-        if term.scales is not None or not np.may_share_memory(problem.B, self._rows):
+        is_norm = isinstance(term, Squared | Absolute | Largest | Power)
+        if not (self._extent and is_small and is_norm and self._is_own(problem)):
             return useful_tree(problem, k)
         self._tree = self._tree or build_tree(problem.B, None)
         return self._tree
@@ -116,7 +132,8 @@ class Index:
         with progress_bar("nearest", verbose) as progress:
 
             def search(problem: Problem, k: int) -> Heaps:
-                return search_nearest(problem, k, self._tree_for(problem, k), progress)
+                tree = self._tree_for(problem, k)
+                return search_nearest(problem, k, tree, progress, self._screen_for)
 
             distances, rows = problem.nearest(k + own, search)
         if own:

@@ -198,13 +198,32 @@ def _take_best_first(
             lanes = lanes & lanes - 1 or _least_scores(scores, len(rows), limits, places)
 
 
-def search_screened(problem: Problem, heaps: Heaps, progress: Progress) -> None:
+class Screen:
+    """The codes of some rows, for queries of magnitude up to `largest`."""
+
+    def __init__(self, problem: Problem, largest: float, is_kept: bool = False) -> None:
+        """Unless they are kept, the rows are coded a slab at a time."""
+        self._rows = Points(problem.B)
+        self.frame = frame_for(self._rows.central_row(), largest, problem.term.scales)
+        self._codes = encode(self._rows, self.frame) if is_kept else None
+
+    def codes(self, slab: slice) -> Array:
+        """The slab starts a panel."""
+        if self._codes is None:
+            return encode(self._rows.span(slab.start, slab.stop), self.frame)
+        return self._codes[slab.start : -(-slab.stop // PANEL_32) * PANEL_32]
+
+
+def search_screened(
+    problem: Problem, heaps: Heaps, progress: Progress, screen: Screen | None = None
+) -> None:
     """The `Squared` term: only the rows that pass the screen are measured."""
     term, rows, width = problem.term, problem.B, problem.B.shape[1]
-    frame = frame_for(Points(rows).central_row(), problem.largest, term.scales)
+    screen = screen or Screen(problem, problem.largest)
+    frame, size = screen.frame, max(256, _SLAB_BYTES // (2 * width + 8) // PANEL_32 * PANEL_32)
     query_codes = encode(Points(problem.A), frame)
-    for slab in _slabs(len(rows), max(256, _SLAB_BYTES // (2 * width + 8)), progress):
-        raw, codes = (problem.A, rows[slab]), (query_codes, encode(Points(rows[slab]), frame))
+    for slab in _slabs(len(rows), size, progress):
+        raw, codes = (problem.A, rows[slab]), (query_codes, screen.codes(slab))
         cost = len(query_codes) * len(codes[1]) * (width + 10) / 200
         tasks = len(query_codes) // PANEL_32
         if slab.start == 0 and width >= _LEAST_RANKED + 16 * heaps.rows.shape[1]:
