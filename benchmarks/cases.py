@@ -67,6 +67,7 @@ CASES = {
     "cdist-letter": Case(Cdist(6000), "letter", F64, 3),
     "cdist-128": Case(Cdist(4000), (8000, 128), F32),
     "cdist-fashion": Case(Cdist(4000), "fashion", F32),
+    "cdist-784": Case(Cdist(4000), (8000, 784), F32),
     "cdist-cosine": Case(Cdist(6000, "cosine"), "glove50", F32),
     "cdist-cityblock-64": Case(Cdist(4000, "cityblock"), (8000, 128), F64, 5),
     "cdist-cityblock-32": Case(Cdist(4000, "cityblock"), (8000, 128), F32),

@@ -47,6 +47,8 @@ def _warm_kmeans(wide: Array) -> None:
     for rows in wide[:99], np.tile(wide[:99], 8):
         silhouette_score(rows, labels)
     nearest(np.tile(wide[:300], 8), k=2)
+    whole = np.ones((256, 64), wide.dtype)
+    cdist(whole, whole)
 
 
 def _warm_metric(wide: Array, metric: str, options: dict[str, Any]) -> None:

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import distance as scipy_distance
 
+from fastpr._core.checks import frozen
+from fastpr._core.terms import Squared
 from fastpr.distance import cdist, pdist
 from fastpr.distance._fill import Grid, place_of
+from fastpr.distance._words import as_words
 from tests import oracles
 
 NORMS = [
@@ -303,3 +306,39 @@ def test_small_standardised_calls_equal_the_general_route(rng):
 
 def test_the_first_integer_that_float64_rounds():
     assert cdist(np.array([[2**53 + 1]]), np.array([[2**53]]), "cityblock").tolist() == [[1]]
+
+
+def is_worded(A, B):
+    return as_words(Squared(), frozen(A), frozen(B)) is not None
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("m", "n", "width"), [(741, 750, 8), (530, 471, 17), (65, 67, 1031)])
+def test_whole_numbers_are_summed_exactly(rng, m, n, width, dtype):
+    most = int(16383 / math.sqrt(width))
+    A, B = (rng.integers(-most, most + 1, (count, width)).astype(dtype) for count in (m, n))
+    A[:3], B[:2] = 0, 0
+    A[0], B[0], A[1, -1], B[1, -1] = most, -most, 16383, -16383  # the greatest that words hold
+    assert is_worded(A, B)
+    true = scipy_distance.cdist(A, B, "sqeuclidean").astype(dtype)
+    assert_array_equal(cdist(A, B, "sqeuclidean"), true, strict=True)
+    assert_array_equal(cdist(A, B), np.sqrt(true), strict=True)
+    X = np.vstack([A, B])
+    assert_array_equal(
+        pdist(X, "sqeuclidean"), scipy_distance.pdist(X, "sqeuclidean").astype(dtype)
+    )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("stray", [0.5, 2.0**-40, 16384, -16384, 2.0**32])
+@pytest.mark.parametrize("place", [(0, 0, 0), (0, 150, 70), (1, 33, 64), (1, 299, 5)])
+def test_one_value_among_whole_numbers_is_not_rounded(dtype, stray, place):
+    tables = np.zeros((2, 300, 71), dtype)
+    assert is_worded(*tables)
+    tables[place] = stray
+    assert_array_equal(cdist(*tables), scipy_distance.cdist(*tables))
+
+
+def test_whole_numbers_keep_their_weights(rng):
+    X, w = rng.integers(256, size=(300, 64), dtype=np.uint8), rng.random(64)
+    assert_accurate(cdist(X, X, w=w), scipy_distance.cdist(X, X, w=w))

@@ -36,6 +36,7 @@ from fastpr._core.tile import (
     panel_tile,
     row_starts,
 )
+from fastpr.distance._words import as_words
 
 _PACKED_BYTES = 1 << 18  # of B at a time: it stays in the second-level cache
 _TASK_COST = 20e6  # nanoseconds
@@ -162,6 +163,8 @@ def fill(
     """Fill the C-ordered `out`, which is condensed if it has one dimension."""
     if not out.size:
         return
+    if worded := as_words(term, A, B):
+        (term, A, B), precision = worded, worded[1].dtype
     condensed, width = out.ndim == 1, A.shape[1]
     if len(B) == 1:  # a column has the layout of a row
         A, B = B, A
