@@ -326,3 +326,13 @@ def test_few_centres_in_every_shape(rng, n, d, k):
     ):
         with pytest.raises(ValueError, match=f"NaN at row {n - 1},"):
             call()
+
+
+@pytest.mark.parametrize("width", range(1, 10))
+def test_many_narrow_rows_in_every_shape(rng, width):
+    X, centers = rng.integers(4, size=(20_003, width)), rng.integers(4, size=(7, width))
+    true = oracles.squared_distances(X, centers).argmin(axis=1)
+    for rows in X.astype(np.float32), X.astype(float):
+        assert_array_equal(nearest_centers(rows, centers, Reading()), true)
+        found = nearest_centers(rows, centers, Reading((3.0,)))
+        assert_array_equal(found, np.where((X == 3).any(axis=1), -1, true))

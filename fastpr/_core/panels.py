@@ -17,37 +17,39 @@ from fastpr._core.simd import (
 )
 from fastpr._core.tile import pack_run, panel_lanes, transpose
 
-_NARROW = 8
+NARROW = 8
 
 
-def _by_width(width: Value, is_whole: Value) -> Iterator[int | None]:
-    """A branch for each narrow width of a whole panel, and then None for all the rest."""
-    for size in range(1, _NARROW + 1):
-        with when(is_whole & width.equals(size)):
-            yield size
-    with when(~is_whole | (width > _NARROW)):
-        yield None
+def _narrow_widths(rows: Memory, is_whole: Value) -> Iterator[int]:
+    """A branch for each narrow width of a whole panel."""
+    for width in range(1, NARROW + 1):
+        with when(is_whole & rows.shape[1].equals(width)):
+            yield width
+
+
+def shuffle_in(rows: Memory, first: Value, is_whole: Value, panel: Memory) -> Value:
+    """Load a panel if it is whole and narrow, and give whether it was."""
+    lanes = panel_lanes(panel)
+    for width in _narrow_widths(rows, is_whole):
+        run = rows.load(first * width, lanes * width)
+        for column in range(width):
+            panel.store(column * lanes, run.pick(range(column, run.lanes, width)))
+    return is_whole & (rows.shape[1] <= NARROW)
 
 
 @traced()
 def load_panel(rows: Memory, first: Value, stop: Value, panel: Memory) -> None:
-    lanes = panel_lanes(panel)
-    for width in _by_width(rows.shape[1], first + lanes <= stop):
-        if width is None:
-            pack_run(rows, first, stop, panel, 0)
-            continue
-        run = rows.load(first * width, lanes * width)
-        for column in range(width):
-            panel.store(column * lanes, run.pick(range(column, run.lanes, width)))
+    with when(~shuffle_in(rows, first, first + panel_lanes(panel) <= stop, panel)):
+        pack_run(rows, first, stop, panel, 0)
 
 
 def store_panel(panel: Memory, first: Value, stop: Value, out: Memory) -> None:
     lanes, side = panel_lanes(panel), register_lanes(panel.element)
-    for width in _by_width(out.shape[1], first + lanes <= stop):
-        if width is not None:
-            order = [column * lanes + lane for lane in range(lanes) for column in range(width)]
-            out.store(first * width, panel.load(0, lanes * width).pick(order))
-            continue
+    is_whole = first + lanes <= stop
+    for width in _narrow_widths(out, is_whole):
+        order = [column * lanes + lane for lane in range(lanes) for column in range(width)]
+        out.store(first * width, panel.load(0, lanes * width).pick(order))
+    with when(~is_whole | (out.shape[1] > NARROW)):
         count = minimum(stop - first, lanes)
         for top in loop(0, count, side):
             for at, mask in strips(out.shape[1], side):

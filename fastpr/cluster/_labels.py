@@ -9,7 +9,7 @@ from fastpr._core.launch import Job, scratch
 from fastpr._core.moments import squared_errors
 from fastpr._core.points import Points
 from fastpr._core.screen import Frame
-from fastpr._core.simd import I32, Memory, Value, iota, minimum, traced
+from fastpr._core.simd import I32, Memory, Value, iota, traced
 from fastpr._core.target import PANEL_64
 from fastpr._core.tile import panel_size
 from fastpr.cluster._assign import fresh_bounds, prepare_assign
@@ -32,7 +32,7 @@ def _label_panel(
     points: Points, frame: Frame, layout: Layout, panel: Memory, first: Value, out: Memory
 ) -> None:
     level = ExactLevel(points, frame, layout, panel)
-    level.load(lambda lane: minimum(first + lane, out.size - 1))
+    level.load_run(first, out.size)
     labels, _, _ = nearest_two(level, layout, 0, layout.order.size)
     out.store(first, labels, iota(I32, PANEL_64) < out.size - first)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
+from fastpr._core.panels import NARROW, shuffle_in
 from fastpr._core.points import Points, pack_points
 from fastpr._core.screen import FLOOR, CodePanel, Frame, code_points
 from fastpr._core.simd import (
@@ -105,6 +106,14 @@ class ExactLevel:
             gains = stack([points.gains[row_of(lane)] for lane in range(PANEL_64)])
             for place in loop(0, points.values.shape[1] * PANEL_64, PANEL_64):
                 panel.store(place, panel.load(place, PANEL_64) * gains)
+
+    def load_run(self, first: Value, stop: Value) -> None:
+        """As `load`, of the points from `first` on. The last before `stop` fills spare lanes."""
+        rows = self._points.values
+        is_plain = (self._points.index.size + self._points.gains.size).equals(0)
+        rows.read_ahead(first * rows.shape[1], NARROW * PANEL_64)
+        with when(~shuffle_in(rows, first, is_plain & (first + PANEL_64 <= stop), self._panel)):
+            self.load(lambda lane: minimum(first + lane, stop - 1))
 
     def scores(self, slot: Value) -> list[Value]:
         centers, width = self._layout.values, self._layout.values.shape[1]

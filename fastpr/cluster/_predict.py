@@ -21,6 +21,7 @@ from fastpr._core.checks import (
 from fastpr._core.data import Data, is_dask
 from fastpr._core.memory import require_memory
 from fastpr._core.norms import inverse_norms
+from fastpr._core.panels import NARROW
 from fastpr._core.pieces import Piece, Reading, left_out
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.screen import Frame, frame_for
@@ -69,9 +70,17 @@ def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array
     return nearest_in_place(Points(values, gains=gains), centers)
 
 
+def _suits_shuffles(rows: Any, centers: Array, reading: Reading) -> bool:
+    """Many narrow rows enter tiles so cheaply that fewer centres repay those, for labels alone."""
+    count, width = centers.shape
+    is_narrow = width <= NARROW and count >= 0.7 * width and not reading.spherical
+    return is_narrow and rows.dtype.kind == "f" and rows.shape[0] * count > 1 << 17
+
+
 def nearest_centers(rows: Any, centers: Array, reading: Reading) -> Any:
     """`rows` comes from `as_rows`, and has the centres' width."""
-    if (quick := _in_place(rows, centers, reading)) is not None:
+    quick = None if _suits_shuffles(rows, centers, reading) else _in_place(rows, centers, reading)
+    if quick is not None:
         labels, squares = quick
         unsure = (labels < 0).nonzero()[0]
         if not len(unsure):
