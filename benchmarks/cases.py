@@ -46,6 +46,7 @@ CASES = {
     "lloyd-fashion": Case(Lloyd(256), "fashion", F32, 3),
     "lloyd-200kx128": Case(Lloyd(1024), (200_000, 128), F32),
     "lloyd-1Mx128": Case(Lloyd(10), (1_000_000, 128), F32),
+    "lloyd-1Mx5": Case(Lloyd(5), (1_000_000, 5), F32),
     "lloyd-2000x8": Case(Lloyd(8), (2000, 8), F64, 3),
     "fit-cities": Case(Fit(1000), "cities", F64, 5),
     "fit-glove50": Case(Fit(256), "glove50", F32, 5),
