@@ -94,7 +94,7 @@ def _warm_models(wide: Array) -> None:
     ]
     with warnings.catch_warnings(action="ignore"):  # that they have not converged
         for each in models:
-            each.fit(rows, labels).predict(rows)
+            each.fit(rows, labels).score(rows, labels)
         perceptron = neural.Perceptron(max_iter=1, random_state=0).fit(wide[:300], labels)
         perceptron.predict(wide.astype(np.int64))
 

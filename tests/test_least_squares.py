@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_moons
+from sklearn.metrics import r2_score
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 from fastpr.classify import LeastSquaresClassifier
@@ -150,3 +151,13 @@ def test_float32_rows_give_float32_unless_it_would_overflow(rng, basis):
         found = LeastSquaresRegressor(basis).fit(X, y).predict(X)
         assert found.dtype == dtype
         assert_allclose(found, y, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [2, 7, 33, 1003])
+def test_the_score_of_every_shape_equals_scikit_learns(rng, n_rows, dtype):
+    X, y = rng.normal(size=(1003, 2)).astype(dtype), rng.normal(1000, size=1003)
+    model, X, y = LeastSquaresRegressor().fit(X, y), X[:n_rows], y[:n_rows]
+    assert_allclose(model.score(X, y), r2_score(y, model.predict(X).astype(float)), atol=1e-12)
+    with pytest.raises(OverflowError, match="y"):
+        model.score(X, y * 1e200)

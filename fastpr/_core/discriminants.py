@@ -270,7 +270,7 @@ def _write_panel(
             _normalise(scores, count, best, mode.equals(LOG_POSTERIORS), out)
     with when(mode.differs(LABELS)):
         store_panel(scores, first, stop, out)
-    return probe.value.sum().equals(0)
+    return ~(~probe.value.equals(0)).any()
 
 
 @traced()

@@ -17,6 +17,7 @@ from fastpr._core.labels import (
     looked_up,
     require_countable,
 )
+from fastpr._core.moments import residual_and_spread
 
 
 class Estimator(BaseEstimator):
@@ -129,10 +130,9 @@ def determination(true: Array, found: Array, weights: Array | None) -> float:
     """scikit-learn's `r2_score`, whose checks outlast a prediction. `true` has columns."""
     with in_range("X, y or sample_weight"):
         if weights is None and len(true) > 1 and true.shape[1] == 1 and found.size == true.size:
-            gaps = true.ravel() - true.mean(dtype=float)  # reused, as fresh pages cost the most
-            if spread := np.square(gaps, out=gaps).sum():
-                np.subtract(true.ravel(), found.ravel(), out=gaps)
-                return float(1 - np.square(gaps, out=gaps).sum() / spread)
+            residual, spread = residual_and_spread(true.ravel(), found.ravel())
+            if spread and np.isfinite(residual + spread):
+                return float(1 - residual / spread)
         from sklearn.metrics import r2_score
 
         return float(r2_score(true, found.astype(float), sample_weight=weights))

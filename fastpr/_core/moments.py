@@ -10,11 +10,23 @@ import numpy as np
 from numba import types
 
 from fastpr._core.blocks import Block, Source
-from fastpr._core.checks import Array, frozen
+from fastpr._core.checks import FLOAT64, Array, as_floats, frozen, storage_type
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.points import Points, point_strip
-from fastpr._core.simd import Memory, Value, Variable, loop, minimum, muladd, strips, traced
+from fastpr._core.simd import (
+    F64,
+    Memory,
+    Value,
+    Variable,
+    full,
+    loop,
+    minimum,
+    muladd,
+    strips,
+    traced,
+    where,
+)
 from fastpr._core.target import LANES_64
 from fastpr._core.terms import Squared
 from fastpr._core.tile import pair, row_strip
@@ -127,4 +139,26 @@ def squared_errors(points: Points, centers: Array, labels: Array) -> Array:
     out, task_rows = np.empty(n_rows), max(1, _TASK_ITEMS // width)
     cost = n_rows * (2 + width / 6)
     _measure(-(-n_rows // task_rows), cost, points, centers, labels, task_rows, out)
+    return out
+
+
+@traced()
+def _sum_residuals(true: Memory, found: Memory, mean: Value, out: Memory) -> None:
+    def means(_: Value, lanes: int, mask: Value | None) -> Value:
+        return full(mean, F64, lanes) if mask is None else where(mask, mean, 0)
+
+    for at, other in enumerate([found.load, means]):
+        out[at] = pair(Squared(), true.size, true.load, other)
+
+
+@kernel
+def _residuals(job: Job, true: Array, found: Array, mean: float, out: Array) -> None:
+    for _ in job:
+        _sum_residuals(true, found, mean, out)
+
+
+def residual_and_spread(true: Array, found: Array) -> Array:
+    """The sums of squares of flat `true` about `found`, and about its own mean."""
+    true, found = as_floats(true, FLOAT64, "y"), as_floats(found, storage_type(found), "y")
+    _residuals(1, 0, true, found, float(true.mean()), out := np.empty(2))
     return out
