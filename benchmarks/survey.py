@@ -101,6 +101,9 @@ def main():
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     names = [name for name in ENTRIES if any(fnmatch.fnmatch(name, p) for p in args.entries)]
+    names = [name for name in names if not (args.large and name in {*QUADRATIC, "nearest"})]
+    if not names:
+        parser.error("no entry matches. --large leaves out those of quadratic work")
     if args.measure:
         print(json.dumps(_measure(args.measure, names, _grid(args.large))))
     elif args.compile:
@@ -108,10 +111,8 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 seconds = _in_new_process("compile", [name], NUMBA_CACHE_DIR=folder)
             print(f"| {name} | {seconds:.1f} |", flush=True)
-    elif args.large:
-        _survey([name for name in names if name not in {*QUADRATIC, "nearest"}], True)
     else:
-        _survey(names, False)
+        _survey(names, args.large)
 
 
 if __name__ == "__main__":

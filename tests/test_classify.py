@@ -25,6 +25,7 @@ from fastpr.distance import nearest
 from fastpr.features import PCA, select
 from fastpr.regress import LeastSquaresRegressor
 from tests import class_oracles as oracle
+from tests.conftest import allocated
 from tests.midges import MIDGES, SPECIES, UNKNOWN
 
 KINDS = ["full", "pooled", "diagonal"]
@@ -184,6 +185,15 @@ def test_later_searches_in_every_shape_stay_exact(rng, shape, dtype):
         for ours, fresh in zip(model.kneighbors(queries), nearest(X, queries, 4), strict=True):
             assert_array_equal(ours, fresh)
         assert_allclose(model.kneighbors(queries)[0], np.sort(cdist(queries, X))[:, :4], rtol=1e-6)
+
+
+def test_later_searches_do_not_code_the_rows_again(rng):
+    X = rng.normal(size=(1000, 200))
+    model = KNeighborsClassifier().fit(X, np.arange(1000) % 2)
+    size = len(pickle.dumps(model))
+    model.predict(X[:40])
+    assert allocated(lambda: model.predict(X[:40])) < 2 * X.size
+    assert len(pickle.dumps(model)) == size
 
 
 def test_neighbours_far_from_the_origin_tied_and_nominal():

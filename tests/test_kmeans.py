@@ -336,3 +336,10 @@ def test_many_narrow_rows_in_every_shape(rng, width):
         assert_array_equal(nearest_centers(rows, centers, Reading()), true)
         found = nearest_centers(rows, centers, Reading((3.0,)))
         assert_array_equal(found, np.where((X == 3).any(axis=1), -1, true))
+
+
+def test_a_large_batch_with_extreme_values_is_labelled_as_a_small_one(rng):
+    X, centers = rng.normal(size=(50_000, 3)), np.eye(3)
+    X[0, 0], X[1, 1] = 1e130, 1e-300
+    large, small = (nearest_centers(rows, centers, Reading()) for rows in (X, X[:99]))
+    assert_array_equal(large[:99], small)

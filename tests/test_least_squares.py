@@ -161,3 +161,5 @@ def test_the_score_of_every_shape_equals_scikit_learns(rng, n_rows, dtype):
     assert_allclose(model.score(X, y), r2_score(y, model.predict(X).astype(float)), atol=1e-12)
     with pytest.raises(OverflowError, match="y"):
         model.score(X, y * 1e200)
+    huge = np.resize([1.2e154, -1.2e154], n_rows) / n_rows**0.5  # each sum is only just finite
+    assert_allclose(model.score(X, huge), r2_score(huge, 0 * huge), atol=1e-12)

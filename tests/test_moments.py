@@ -108,6 +108,7 @@ def test_whole_numbers_read_in_place_give_the_bits_of_floats(rng, kind, n_rows, 
 
 def test_integers_beyond_one_block_are_split(rng, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_ROWS", 411)
+    monkeypatch.setattr("fastpr._core.class_moments._MOST_DIRECT", 0)
     X = rng.integers(-(2**40), 2**40, (3001, 13))
     found, expected = (class_moments(rows, "full") for rows in (X, X.astype(float)))
     assert_array_equal(found.scatters, expected.scatters)

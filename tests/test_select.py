@@ -281,6 +281,17 @@ def test_transform_of_every_shape_keeps_each_bit_of_integers(rng, dtype, n_rows,
     assert_array_equal(selector.transform(X), X[:, selector.support_], strict=True)
 
 
+@pytest.mark.parametrize("dtype", [float, int])
+def test_features_set_by_hand_are_checked(rng, dtype):
+    X = rng.integers(99, size=(30, 4)).astype(dtype)
+    selector = FeatureSelector(2).fit(X, np.arange(30) % 2)
+    for selector.features_ in [0, -1], np.arange(4)[::2], np.arange(0):
+        assert_array_equal(selector.transform(X), X[:, selector.features_])
+    for selector.features_ in [0, 4], np.array([10**9]):
+        with pytest.raises(IndexError, match="out of bounds"):
+            selector.transform(X)
+
+
 def test_columns_are_taken_without_a_copy_of_the_rest(rng):
     X, y = np.asfortranarray(rng.integers(9, size=(5000, 100))), np.arange(5000) % 2
     selector, spare = FeatureSelector(2, search="forward").fit(X, y), []

@@ -131,7 +131,7 @@ def determination(true: Array, found: Array, weights: Array | None) -> float:
     with in_range("X, y or sample_weight"):
         if weights is None and len(true) > 1 and true.shape[1] == 1 and found.size == true.size:
             residual, spread = residual_and_spread(true.ravel(), found.ravel())
-            if spread and np.isfinite(residual + spread):
+            if 0 < spread < np.inf and residual < np.inf:
                 return float(1 - residual / spread)
         from sklearn.metrics import r2_score
 

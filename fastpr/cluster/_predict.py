@@ -1,5 +1,6 @@
 """New rows against fitted centres. A Dask array gives a lazy result."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -70,17 +71,19 @@ def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array
     return nearest_in_place(Points(values, gains=gains), centers)
 
 
-def _suits_shuffles(rows: Any, centers: Array, reading: Reading) -> bool:
+def _suits_shuffles(rows: Array, centers: Array, reading: Reading) -> bool:
     """Many narrow rows enter tiles so cheaply that fewer centres repay those, for labels alone."""
     count, width = centers.shape
     is_narrow = width <= NARROW and count >= 0.7 * width and not reading.spherical
-    return is_narrow and rows.dtype.kind == "f" and rows.shape[0] * count > 1 << 17
+    return is_narrow and rows.dtype.kind == "f" and len(rows) * count > 1 << 17
 
 
 def nearest_centers(rows: Any, centers: Array, reading: Reading) -> Any:
     """`rows` comes from `as_rows`, and has the centres' width."""
-    quick = None if _suits_shuffles(rows, centers, reading) else _in_place(rows, centers, reading)
-    if quick is not None:
+    if type(rows) is np.ndarray and _suits_shuffles(rows, centers, reading):
+        with contextlib.suppress(OverflowError):  # tiles need one scale that suits all the rows
+            return _by_tiles(rows, centers, reading)
+    if (quick := _in_place(rows, centers, reading)) is not None:
         labels, squares = quick
         unsure = (labels < 0).nonzero()[0]
         if not len(unsure):

@@ -37,7 +37,7 @@ from fastpr._core.tile import row_strip
 _NORM_LIMIT = 2**28  # below it, twice a value fits in 16 bits, and a squared distance in 31
 _DIGITS = 1 - 2**31  # what a norm's two digits are worth: 1 and -2**15
 _TASK_ITEMS, _LEAST_TERMS = 1 << 15, 1 << 22
-_MOST_ITEMS = 1 << 27  # keeps the copies to about 256 MB
+_MOST_BYTES = 256e6  # of the copies
 
 
 class Worded(NamedTuple):
@@ -81,12 +81,16 @@ def _write(job: Job, rows: Array, is_left: bool, size: int, out: Array, failed: 
                 break
 
 
+def _word_count(rows: Array) -> int:
+    return (rows.shape[1] + 1) // 2 + 2
+
+
 def _may_pay(term: Term, A: Array, B: Array) -> bool:
     """Whether each row meets enough others to repay its copy, and the last ones are whole."""
     if not isinstance(term, Squared) or term.scales is not None:
         return False
     is_worth = A.shape[1] >= 8 and min(len(A), len(B)) >= 64 and len(A) * B.size >= _LEAST_TERMS
-    if not is_worth or A.size + B.size > _MOST_ITEMS:
+    if not is_worth or 4 * _word_count(A) * (len(A) + len(B)) > _MOST_BYTES:
         return False
     return all((np.rint(rows[-1]) == rows[-1]).all() for rows in (A, B))
 
@@ -95,10 +99,9 @@ def as_words(term: Term, A: Array, B: Array) -> tuple[Term, Array, Array] | None
     """The same distances in words, if those hold the rows and are quicker."""
     if not _may_pay(term, A, B):
         return None
-    width, failed, tables = A.shape[1], np.zeros(1, bool), []
-    size = max(1, _TASK_ITEMS // width)
+    size, failed, tables = max(1, _TASK_ITEMS // A.shape[1]), np.zeros(1, bool), []
     for rows, is_left in (A, True), (B, False):
-        out = np.empty((len(rows), (width + 1) // 2 + 2), np.int32)
+        out = np.empty((len(rows), _word_count(rows)), np.int32)
         _write(-(-len(rows) // size), rows.size / 5, rows, is_left, size, out, failed)
         tables.append(frozen(out))
     return None if failed[0] else (Worded(term), tables[0], tables[1])

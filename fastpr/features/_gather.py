@@ -73,10 +73,11 @@ def _gather(
 
 def columns_if_finite(rows: Array, columns: Array) -> Array | None:
     """Of numbers. None if any, chosen or not, is not finite, or if the kernel cannot scan them."""
+    columns = np.arange(rows.shape[1])[columns]  # users may have set them, and kernels do not check
     is_float, is_plain = rows.dtype.kind == "f", rows.flags.c_contiguous and rows.flags.aligned
     if not (is_plain and rows.itemsize in (4, 8) and rows.dtype.isnative):
         return None if is_float else columns_of(rows, columns)
-    run = max(1, _RUN_ITEMS // rows.shape[1] if is_float else _RUN_CELLS // len(columns))
+    run = max(1, _RUN_ITEMS // rows.shape[1] if is_float else _RUN_CELLS // max(1, len(columns)))
     zeros = np.empty(-(-len(rows) // (run * _TASK_RUNS)))
     bits = frozen(rows.view(f"f{rows.itemsize}"))  # so that integers need no kernel of their own
     out = np.empty((len(rows), len(columns)), bits.dtype)

@@ -87,14 +87,9 @@ def _as_given(values: Any, shape: tuple[int, ...], name: str) -> Array:
     return given.reshape(shape)
 
 
-def _read(X: Any) -> Array:
+def _read(X: Any, type_for: Any = storage_type) -> Array:
     table = as_table(X, "X")
-    return as_floats(table, storage_type(table), "X")
-
-
-def _read_once(X: Any) -> Array:
-    table = as_table(X, "X")
-    return as_floats(table, single_pass_type(table), "X")
+    return as_floats(table, type_for(table), "X")
 
 
 def _require_range(lesson: Lesson, units: Array, epochs: int) -> None:
@@ -301,7 +296,7 @@ class Perceptron(Classifier):
         )
 
     def _net_inputs(self, X: Any) -> tuple[Array, Array]:
-        rows = self._new_rows(X, None, _read_once)
+        rows = self._new_rows(X, None, lambda X: _read(X, single_pass_type))
         sums, greatest = net_inputs(as_units(*self._weights()), rows)
         if not np.isfinite(sums).all():
             finite_extent(rows, "X")
