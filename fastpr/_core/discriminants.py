@@ -53,7 +53,7 @@ from fastpr._core.tile import lane_sums, panel_lanes, panel_size, row_starts, ti
 from fastpr._core.vmath import exp, log
 
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
-_TASK_COST, _BATCH_ITEMS = 100e3, 1 << 17
+_TASK_COST, _BATCH_ITEMS, _CACHED_ITEMS = 100e3, 1 << 17, 1 << 19
 _FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
 
 
@@ -113,7 +113,8 @@ class Linear(NamedTuple):
             for outputs in groups():
                 totals = [[Variable(full(0, F64, LANES_64)) for _ in starts] for _ in outputs]
                 for at, mask in strips(width, LANES_64):
-                    rows.read_ahead(starts[0] + (width + at) * LANES_64, LANES_64**2)
+                    with when(outputs[0].equals(0) & (rows.size > _CACHED_ITEMS)):
+                        rows.read_ahead(starts[0] + (width + at) * LANES_64, LANES_64**2)
                     centre = self.centre.load(at, LANES_64, mask)
                     slopes = [
                         self.weights.load(own * width + at, LANES_64, mask) for own in outputs

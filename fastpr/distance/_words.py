@@ -86,13 +86,14 @@ def _word_count(rows: Array) -> int:
 
 
 def _may_pay(term: Term, A: Array, B: Array) -> bool:
-    """Whether each row meets enough others to repay its copy, and the last ones are whole."""
+    """Whether each row meets enough others to repay its copy, and words hold the last ones."""
     if not isinstance(term, Squared) or term.scales is not None:
         return False
     is_worth = A.shape[1] >= 8 and min(len(A), len(B)) >= 64 and len(A) * B.size >= _LEAST_TERMS
     if not is_worth or 4 * _word_count(A) * (len(A) + len(B)) > _MOST_BYTES:
         return False
-    return all((np.rint(rows[-1]) == rows[-1]).all() for rows in (A, B))
+    last = np.array([A[-1], B[-1]], float).clip(-_NORM_LIMIT, _NORM_LIMIT)
+    return bool((np.rint(last) == last).all() and np.square(last).sum(axis=1).max() < _NORM_LIMIT)
 
 
 def as_words(term: Term, A: Array, B: Array) -> tuple[Term, Array, Array] | None:
