@@ -139,3 +139,26 @@ def test_stored_pickles_still_open():
     assert model.get_params()["n_clusters"] == 2
     assert model.history_["moved"].tolist() == result.history["moved"].tolist() == [4, 1, 0]
     assert (result.centers.tolist(), result.inertia) == ([[1], [11]], 4)
+
+
+@pytest.mark.parametrize(
+    ("metric", "bad", "message"),
+    [
+        ("euclidean", np.nan, "^X contains NaN at row 90"),
+        ("cosine", 0, "^row 90 of X is all zero"),
+    ],
+)
+@pytest.mark.parametrize("nodata", [None, -1])
+def test_transform_numbers_a_bad_row_among_them_all(rng, monkeypatch, metric, bad, message, nodata):
+    monkeypatch.setattr("fastpr.cluster._predict._RUN_ITEMS", 50)
+    X = rng.random((99, 2))
+    X[80] = -1
+    model = KMeans(2, metric=metric, nodata=nodata).fit(X)
+    assert_allclose(
+        model.transform(X)[81:],
+        oracles.distances(X[81:], model.cluster_centers_, metric),
+        atol=1e-12,
+    )
+    X[90] = bad
+    with pytest.raises(ValueError, match=message):
+        model.transform(X)

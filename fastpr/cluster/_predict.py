@@ -23,10 +23,9 @@ from fastpr._core.data import Data, is_dask
 from fastpr._core.memory import require_memory
 from fastpr._core.norms import inverse_norms
 from fastpr._core.panels import NARROW
-from fastpr._core.pieces import Piece, Reading, left_out
+from fastpr._core.pieces import Reading, left_out
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.screen import Frame, frame_for
-from fastpr._core.streams import split
 from fastpr.cluster._in_place import nearest_in_place
 from fastpr.cluster._labels import block_inertia, block_labels
 from fastpr.cluster._layout import Layout, lay_out, screen_pays
@@ -34,6 +33,7 @@ from fastpr.cluster._passes import centers_of
 from fastpr.distance._matrix import cdist
 
 _LEAST_EXACT = 1e-280  # a smaller sum of squares may have lost terms to underflow
+_RUN_ITEMS = 1 << 20  # a run is converted, checked and measured while it is in the cache
 
 
 def _against(
@@ -56,14 +56,20 @@ def _few(width: int, reading: Reading) -> float:
     return float(min(1.5 + width * 0.8, 3 * width**0.4, 13))
 
 
-def _in_place(rows: Any, centers: Array, reading: Reading) -> tuple[Array, Array] | None:
-    """`nearest_in_place`, if tiles would be mostly padding, or slower to set up than to run."""
+def _in_place(
+    rows: Any, centers: Array, reading: Reading, spare: int = 0
+) -> tuple[Array, Array] | None:
+    """`nearest_in_place`, if tiles would be mostly padding, or slower to set up than to run.
+
+    `spare` is what else the tiles would have to do, in centres.
+    """
     if type(rows) is not np.ndarray or rows.ndim != 2 or reading.nodata:
         return None
     (n_rows, width), count = rows.shape, len(centers)
     dtype = storage_type(rows) if reading.spherical else single_pass_type(rows)
     is_ready = rows.dtype == dtype and rows.flags.c_contiguous
-    if not (n_rows <= 16 or n_rows * count <= 4096 or (is_ready and count < _few(width, reading))):
+    is_few = is_ready and count < _few(width, reading) + spare
+    if not (n_rows <= 16 or n_rows * count <= 4096 or is_few):
         return None
     values = as_floats(rows, dtype, "X")
     values, gains = inverse_norms(values) if reading.spherical else (values, NO_FLOATS)
@@ -121,7 +127,7 @@ def _block_score(block: Block, frame: Frame, layout: Layout) -> float:
 
 def inertia_of(rows: Any, sample_weight: Any, centers: Array, reading: Reading) -> float:
     is_plain = sample_weight is None and not reading.spherical
-    if is_plain and (quick := _in_place(rows, centers, reading)) is not None:
+    if is_plain and (quick := _in_place(rows, centers, reading, spare=3)) is not None:
         with np.errstate(over="ignore"):
             if _LEAST_EXACT < (inertia := float(quick[1].sum())) < math.inf:
                 return inertia
@@ -148,13 +154,16 @@ def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
         len(rows) * len(centers) * dtype.itemsize, "the distances", "Pass fewer rows at a time."
     )
     out, absent = np.zeros((len(rows), len(centers)), dtype), left_out(rows, reading.nodata)
-    for start, values, *_ in split(Piece(0, np.asarray(rows))):
-        part = out[start : start + len(values)]
-        if absent is None:
-            cdist(values, centers, metric, out=part)
-        else:
-            kept = ~absent[start : start + len(values)]
-            part[kept] = cdist(values[kept], centers, metric)
+    plain, size = np.asarray(rows), max(len(centers), _RUN_ITEMS // rows.shape[1])
+    try:
+        for run in (slice(start, start + size) for start in range(0, len(rows), size)):
+            if absent is None:
+                cdist(plain[run], centers, metric, out=out[run])
+            else:
+                out[run][~absent[run]] = cdist(plain[run][~absent[run]], centers, metric)
+    except ValueError:
+        _against(rows, None, centers, reading)  # names the row among them all
+        raise
     return (
         out
         if absent is None
