@@ -122,8 +122,8 @@ def _mark(job: Job, state: _State, candidates: Array, gains: Array) -> None:
 
 @traced(types.float64)
 def _between(points: Points, a: Value, b: Value) -> Value:
-    read = point_strip(points, a, in_order=True)
-    return pair(Squared(), points.values.shape[1], read, point_strip(points, b))
+    points.values.read_ahead(a * points.values.shape[1])  # one line, as many rows are passed over
+    return pair(Squared(), points.values.shape[1], point_strip(points, a), point_strip(points, b))
 
 
 @kernel
