@@ -201,7 +201,7 @@ class PCA(Projection):
         rows = whole_rows(X)
         axes = self._components(self.n_components_)
         weights = axes.T * self._deviations if self.whiten else axes.T
-        return project(rows, np.zeros(self.n_components_), weights, self._centre)
+        return project(rows, np.zeros(len(axes), result_type(rows)), weights, self._centre)
 
     def get_covariance(self) -> Array:
         """That of the probabilistic model: the kept axes, and equal noise along the others."""
