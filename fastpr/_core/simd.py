@@ -381,7 +381,7 @@ class Memory:
     def read_ahead(self, at: Value, items: int = 1) -> None:
         """For a pass in order that has come to these items, prefetch as many further on.
 
-        The CPU's own prefetching stops at each page, and does not follow masked loads.
+        Left to the CPU's own prefetching, a pass over memory takes up to twice as long.
         """
         size = bit_width(self._stored) // 8
         for line in range(0, items * size, _LINE_BYTES):
