@@ -27,7 +27,7 @@ _SHAPES = {
     "Ten times": [(30_000, 3), (30_000, 100)],
     "Wide": [(200, 1000)],
 }
-_LARGE = {"300,000 x 100": [(300_000, 100)], "1,000,000 x 5": [(1_000_000, 5)]}  # past the caches
+_LARGE = {"Large": [(300_000, 100)], "Long": [(1_000_000, 5)]}  # past the caches
 _DTYPES = "float32", "float64", "int64"
 _SECONDS, _ROUNDS = 0.01, 3  # the sides take turns, so that a noisy spell spoils only one round
 

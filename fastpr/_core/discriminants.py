@@ -49,7 +49,7 @@ from fastpr._core.simd import (
 )
 from fastpr._core.target import COLUMNS, LANES_64, PANEL_32, PANEL_64, PANEL_BYTES
 from fastpr._core.terms import Product
-from fastpr._core.tile import lane_sums, panel_lanes, panel_size, row_starts, tile
+from fastpr._core.tile import lane_sums, panel_lanes, panel_size, read_block_ahead, row_starts, tile
 from fastpr._core.vmath import exp, log
 
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
@@ -114,7 +114,7 @@ class Linear(NamedTuple):
                 totals = [[Variable(full(0, F64, LANES_64)) for _ in starts] for _ in outputs]
                 for at, mask in strips(width, LANES_64):
                     with when(outputs[0].equals(0) & (rows.size > _CACHED_ITEMS)):
-                        rows.read_ahead(starts[0] + (width + at) * LANES_64, LANES_64**2)
+                        read_block_ahead(rows, starts[0], at)
                     centre = self.centre.load(at, LANES_64, mask)
                     slopes = [
                         self.weights.load(own * width + at, LANES_64, mask) for own in outputs
@@ -271,7 +271,7 @@ def _write_panel(
             _normalise(scores, count, best, mode.equals(LOG_POSTERIORS), out)
     with when(mode.differs(LABELS)):
         store_panel(scores, first, stop, out)
-    return ~(~probe.value.equals(0)).any()
+    return ~(~probe.value.equals(0)).any()  # a mask is quicker to test than a sum of the lanes
 
 
 @traced()

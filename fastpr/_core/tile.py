@@ -27,7 +27,7 @@ from fastpr._core.simd import (
     traced,
     when,
 )
-from fastpr._core.target import COLUMNS, LANES_32
+from fastpr._core.target import COLUMNS, LANES_32, LANES_64
 from fastpr._core.terms import Combine, Step, Term
 
 # float32 sums restart after a run of features, and go into float64 after a stretch of runs. So a
@@ -194,6 +194,11 @@ def row_strip(rows: Memory, row: Value, in_order: bool = False) -> Strip:
         return rows.load(row * rows.shape[-1] + at, lanes, mask)
 
     return read
+
+
+def read_block_ahead(rows: Memory, start: Value, at: Value) -> None:
+    """For `LANES_64` rows from item `start`, read together: strip `at`'s share of the next ones."""
+    rows.read_ahead(start + (rows.shape[1] + at) * LANES_64, LANES_64**2)
 
 
 def pair(term: Term, width: Value, a: Strip, b: Strip, element: Element = F64) -> Value:

@@ -29,7 +29,7 @@ from fastpr._core.simd import (
     where,
 )
 from fastpr._core.target import LANES_64
-from fastpr._core.tile import lane_sums, row_strip
+from fastpr._core.tile import lane_sums, read_block_ahead, row_strip
 
 _TASK_ITEMS = 1 << 17
 _CENTERS_AT_ONCE = 3  # their totals with a register's worth of rows fill the registers
@@ -72,7 +72,7 @@ def _rank_for_block(rows: Memory, centers: Memory, top: Value, outs: tuple[Memor
         totals = [[Variable(full(0, F64, LANES_64)) for _ in range(LANES_64)] for _ in chosen]
         for at, mask in strips(width, LANES_64):
             others = [row_strip(centers, own)(at, LANES_64, mask).astype(F64) for own in chosen]
-            rows.read_ahead(top * width + (width + at) * LANES_64, LANES_64**2)
+            read_block_ahead(rows, top * width, at)
             for row in range(LANES_64):
                 values = row_strip(rows, top + row)(at, LANES_64, mask).astype(F64)
                 for other, own in zip(others, totals, strict=True):

@@ -156,11 +156,13 @@ def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
     out, absent = np.zeros((len(rows), len(centers)), dtype), left_out(rows, reading.nodata)
     plain, size = np.asarray(rows), max(len(centers), _RUN_ITEMS // rows.shape[1])
     try:
-        for run in (slice(start, start + size) for start in range(0, len(rows), size)):
+        for start in range(0, len(rows), size):
+            values, part = plain[start : start + size], out[start : start + size]
             if absent is None:
-                cdist(plain[run], centers, metric, out=out[run])
+                cdist(values, centers, metric, out=part)
             else:
-                out[run][~absent[run]] = cdist(plain[run][~absent[run]], centers, metric)
+                kept = ~absent[start : start + size]
+                part[kept] = cdist(values[kept], centers, metric)
     except ValueError:
         _against(rows, None, centers, reading)  # names the row among them all
         raise
