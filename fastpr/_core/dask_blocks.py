@@ -72,8 +72,8 @@ def _merge_lists(merge: Callable[[Any, Any], Any], *lists: list[Any]) -> list[An
     return _merge_all(merge, itertools.chain(*lists))
 
 
-def _survey_chunk(nodata: tuple[float, ...], *piece: Any) -> list[Survey]:
-    return _merge_all(Survey.union, surveys(Piece(*piece), nodata, {}))
+def _survey_chunk(reading: Reading, *piece: Any) -> list[Survey]:
+    return _merge_all(Survey.union, surveys(Piece(*piece), reading, {}))
 
 
 def _reduce_chunk(token: str, reading: Reading, work: tuple[Any, ...], *piece: Any) -> list[Any]:
@@ -122,8 +122,8 @@ class DaskBlocks(Source):
         get = dask.base.get_scheduler(collections=[self._arrays[0]])
         return join(*get(graph, keys))
 
-    def survey(self, nodata: tuple[float, ...]) -> list[Survey]:
-        return self._run(_Call(_survey_chunk, nodata), Survey.union)
+    def survey(self, reading: Reading) -> list[Survey]:
+        return self._run(_Call(_survey_chunk, reading), Survey.union)
 
     def reduce(
         self, function: Callable[..., Result], merge: Callable[[Result, Result], Result], *args: Any

@@ -124,21 +124,20 @@ class Data:
         self.source = self._open(whole, is_surveyed)
 
     def _open(self, whole: Piece, is_surveyed: bool) -> Source:
-        nodata = self.reading.nodata
         if is_dask(whole.values):
             from fastpr._core.dask_blocks import DaskBlocks
 
             remote = DaskBlocks(whole)
             if is_surveyed:
-                self._settle(remote.survey(nodata))
+                self._settle(remote.survey(self.reading))
             remote.n_rows, remote.reading = self.n_rows, self.reading
             return remote
         if _is_streamed(whole.values):
             memos: dict[int, Memo] = {}
             if is_surveyed:
-                self._settle(list(surveys(whole, nodata, memos)))
+                self._settle(list(surveys(whole, self.reading, memos)))
             return StreamedBlocks(whole, self.reading, self.n_rows, memos)
-        opened = OpenPiece(whole, left_out(whole.values, nodata))
+        opened = OpenPiece(whole, left_out(whole.values, self.reading.nodata), self.reading.origin)
         if is_surveyed:
             self._settle([opened.survey()])
         block = opened.block(self.reading)
@@ -153,7 +152,7 @@ class Data:
         self.scale = 1.0 if self.spherical else scale_for_squares(extent, "X")
         self.weight_scale = power_of_two_below(heaviest, 1) if heaviest else 1.0
         self.largest = 1.0 if self.spherical else extent.largest * self.scale
-        self.reading = Reading(*self.reading[:2], self.scale, self.weight_scale)
+        self.reading = self.reading._replace(scale=self.scale, weight_scale=self.weight_scale)
 
     def require_rows(self, n_clusters: int) -> None:
         if self.n_rows < n_clusters:

@@ -22,6 +22,7 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.data import is_dask
+from fastpr._core.integers import less_origin
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
@@ -306,15 +307,17 @@ def linear(centre: Array, weights: Array, constants: Any = 0.0, dtype: Any = FLO
     return Linear(near, weights.astype(dtype, copy=False), np.full(len(weights), constants, dtype))
 
 
-def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) -> Any:
-    """For rows from `whole_rows`. Dask rows give a lazy result."""
+def evaluate(
+    model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64, origin: Array | None = None
+) -> Any:
+    """For rows from `whole_rows`, less any `origin`. Dask rows give a lazy result."""
     count, width = len(model.constants), rows.shape[1]
     if not width == model.centre.shape[-1] == model.weights.shape[-1]:
         raise ValueError(f"X has {width} features, but the model has {model.weights.shape[-1]}")
     if is_dask(rows):
         from fastpr._core.dask_blocks import map_rows
 
-        work = functools.partial(evaluate, model, mode=mode, dtype=dtype)
+        work = functools.partial(evaluate, model, mode=mode, dtype=dtype, origin=origin)
         return map_rows(work, rows, *((None, np.intp) if mode == LABELS else (count, dtype)))
     n_rows, n_labels = (0, len(rows)) if mode == LABELS else (len(rows), 0)
     require_memory(n_rows * count * np.dtype(dtype).itemsize, "the result", "Pass fewer rows.")
@@ -322,13 +325,14 @@ def evaluate(model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64) 
     row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
     task_rows = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32
     stored = single_pass_type(rows) if isinstance(model, Linear) else storage_type(rows)
-    is_ready = rows.dtype == stored and rows.flags.c_contiguous
+    stored = stored if origin is None else FLOAT64
+    is_ready = origin is None and rows.dtype == stored and rows.flags.c_contiguous
     size = max(
         1, len(rows) if is_ready else max(2 * task_rows, _BATCH_ITEMS // width) * worker_count()
     )
     model = type(model)(*map(frozen, map(np.ascontiguousarray, model)))
     for top in range(0, len(rows), size):
-        part = as_floats(rows[top : top + size], stored, "X")
+        part = as_floats(less_origin(rows[top : top + size], origin), stored, "X")
         outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)
         _evaluate(tasks, len(part) * row_cost, model, mode, part, task_rows, outs, failed)
         if failed[0]:

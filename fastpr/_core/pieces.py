@@ -15,6 +15,7 @@ from fastpr._core.checks import (
     frozen,
     storage_type,
 )
+from fastpr._core.integers import less_origin
 from fastpr._core.norms import inverse_norms, require_directions
 from fastpr._core.points import NO_FLOATS, NO_INDEX, Points
 
@@ -32,12 +33,16 @@ class Piece(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Points are unit rows if `spherical`, and else rows times `scale`, a power of two."""
+    """Points are unit rows if `spherical`, and else rows less `origin`, times `scale`.
+
+    The scales are powers of two, and the origin comes from `find_origin`.
+    """
 
     nodata: tuple[float, ...] = ()
     spherical: bool = False
     scale: float = 1.0
     weight_scale: float = 1.0
+    origin: Array | None = None
 
 
 class Survey(NamedTuple):
@@ -80,8 +85,10 @@ def is_read_directly(values: Any) -> bool:
 class OpenPiece:
     """A piece as a matrix that kernels can read, with the numbers of the rows that count."""
 
-    def __init__(self, piece: Piece, absent: Array | None, directly: bool = False) -> None:
-        values, self._piece = np.asarray(piece.values), piece
+    def __init__(
+        self, piece: Piece, absent: Array | None, origin: Array | None, directly: bool = False
+    ) -> None:
+        values, self._piece = less_origin(np.asarray(piece.values), origin), piece
         if not (directly and is_read_directly(values)):
             values = as_floats(values, storage_type(values), "X")
         self.values = frozen(values.reshape(-1, values.shape[-1]))

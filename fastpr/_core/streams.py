@@ -39,23 +39,23 @@ class Memo:
     state: Any = None
 
 
-def open_piece(piece: Piece, nodata: tuple[float, ...], memos: dict[int, Memo]) -> OpenPiece:
+def open_piece(piece: Piece, reading: Reading, memos: dict[int, Memo]) -> OpenPiece:
     if piece.start not in memos:
-        absent = left_out(piece.values, nodata)
+        absent = left_out(piece.values, reading.nodata)
         memos[piece.start] = Memo(None if absent is None else np.packbits(absent))
     bits, n_rows = memos[piece.start].absent, math.prod(piece.values.shape[:-1])
     absent = None if bits is None else np.unpackbits(bits, count=n_rows).view(np.bool_)
-    return OpenPiece(piece, absent, directly=True)
+    return OpenPiece(piece, absent, reading.origin, directly=True)
 
 
-def surveys(whole: Piece, nodata: tuple[float, ...], memos: dict[int, Memo]) -> Iterator[Survey]:
-    return (open_piece(piece, nodata, memos).survey() for piece in split(whole))
+def surveys(whole: Piece, reading: Reading, memos: dict[int, Memo]) -> Iterator[Survey]:
+    return (open_piece(piece, reading, memos).survey() for piece in split(whole))
 
 
 def blocks_of(whole: Piece, reading: Reading, memos: dict[int, Memo]) -> Iterator[Block]:
     """Each block with its state, which is taken back when the caller asks for the next."""
     for piece in split(whole):
-        opened = open_piece(piece, reading.nodata, memos)
+        opened = open_piece(piece, reading, memos)
         if opened.n_rows:
             block, memo = opened.block(reading), memos[piece.start]
             block.state, memo.state, block.is_resident = memo.state, None, False

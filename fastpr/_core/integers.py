@@ -1,0 +1,151 @@
+"""Integers that float64 would round, such as timestamps in nanoseconds, measured from an origin.
+
+Kernels compute in floats, which hold whole numbers up to 2**53. A method that depends only on the
+rows' differences finds an origin for each column of larger ones, subtracts it exactly, and adds it
+back to the positions that it reports. Every other table has the origin None, and pays nothing.
+"""
+
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+EXACT_FLOAT64 = 2**53
+# This type holds 64-bit integers beside floats. On some systems a long double is only a double.
+EXACT_MIXTURE = np.dtype(np.longdouble if np.finfo(np.longdouble).nmant >= 63 else object)
+_SAMPLE_ROWS = 1024
+_MOST_MERGED = 0.1  # the share of a column's distinct values that rounding may make equal
+_LOW_BITS = 11  # a 64-bit integer without these fits float64
+
+
+def may_round(dtype: np.dtype[Any]) -> bool:
+    """Whether the type holds integers that float64 does not."""
+    return dtype.kind == "O" or dtype.itemsize > {"i": 4, "u": 4, "f": 8}.get(dtype.kind, math.inf)
+
+
+def _sample(rows: Any) -> Any:
+    """Evenly spaced rows of a table, or pixels of an image."""
+    most = _SAMPLE_ROWS if rows.ndim == 2 else math.isqrt(_SAMPLE_ROWS)
+    steps = tuple(slice(None, None, max(1, size // most)) for size in rows.shape[:-1])
+    return rows[steps].reshape(-1, rows.shape[-1])
+
+
+def _is_large(value: Any) -> bool:
+    """A float past 64 bits was never one of the table's integers."""
+    if isinstance(value, numbers.Integral):
+        return abs(int(value)) >= EXACT_FLOAT64
+    return isinstance(value, np.longdouble) and bool(EXACT_FLOAT64 <= abs(value) <= 2.0**64)
+
+
+def _large_columns(sample: Any) -> list[int]:
+    plain = np.asarray(sample)
+    if plain.dtype == object:
+        return [at for at, column in enumerate(plain.T) if any(map(_is_large, column))]
+    if plain.dtype.kind != "f" and -EXACT_FLOAT64 < plain.min() <= plain.max() < EXACT_FLOAT64:
+        return []
+    sizes = np.abs(plain.astype(np.longdouble))
+    return np.flatnonzero(((sizes >= EXACT_FLOAT64) & (sizes <= 2.0**64)).any(axis=0)).tolist()
+
+
+def _best_origin(values: list[int]) -> int:
+    """Zero or the middle of some ascending values: that which better keeps neighbours apart."""
+    middle = int(float(values[len(values) // 2]))
+
+    def blur(origin: int) -> float:
+        pairs = itertools.pairwise(values)
+        return max((abs(low - origin) / (high - low) for low, high in pairs), default=0)
+
+    return middle if abs(middle) >= EXACT_FLOAT64 // 2 and blur(middle) <= blur(0) else 0
+
+
+def _column_origin(column: Any, nodata: Collection[float], place: str) -> float:
+    cells = np.asarray(column)[~np.ma.getmaskarray(column)]
+    known: list[Any] = [cell for cell in cells if isinstance(cell, numbers.Real)]
+    values = sorted({int(cell) for cell in known if -1e300 < cell < 1e300}.difference(nodata))
+    if not values:
+        return 0.0
+    origin = _best_origin(values)
+    merged = len(values) - len({float(value - origin) for value in values})
+    if merged > _MOST_MERGED * len(values):
+        raise ValueError(
+            f"{place} has integers from {values[0]} to {values[-1]} that differ in their last "
+            "digits, and float64 cannot keep those over such a range. If some mark missing data, "
+            "leave them out. If the last digits do not matter, convert the column to floats"
+        )
+    return float(origin)
+
+
+def find_origin(rows: Any, nodata: Collection[float] = (), name: str = "X") -> NDArray[Any] | None:
+    """A whole number in float64 for each column, or None if no column needs one.
+
+    `rows` is a table or an image: plain, masked, on disk or on Dask. Raises ValueError if no origin
+    would keep a column's values apart.
+    """
+    if not may_round(rows.dtype):
+        return None
+    sample = _lazy_sample(rows) if hasattr(rows, "dask") else _sample(rows)
+    if not sample.size:
+        return None
+    columns = _large_columns(sample)
+    if not columns:
+        return None
+    origin = np.zeros(rows.shape[-1])
+    for at in columns:
+        origin[at] = _column_origin(sample[:, at], nodata, f"column {at} of {name}")
+    return origin if origin.any() else None
+
+
+def _lazy_sample(rows: Any) -> Any:
+    """Only the first, middle and last chunks are computed."""
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    count = rows.numblocks[0]
+    chunks = [rows.blocks[at] for at in sorted({0, count // 2, count - 1})]
+    return np.ma.vstack(compute(*map(delayed(_sample), chunks)))
+
+
+def _column_less(column: NDArray[Any], origin: float) -> NDArray[Any]:
+    if column.dtype.kind in "iu" and column.itemsize == 8:
+        # Both parts and their differences are exact or nearly so, and nothing can wrap.
+        low = column & (2**_LOW_BITS - 1)
+        return ((column - low).astype(np.float64) - origin) + low
+    if column.dtype == object:
+        return np.frompyfunc(_object_less, 2, 1)(column, origin)
+    return column - np.float64(origin)
+
+
+def _object_less(value: Any, origin: float) -> Any:
+    if isinstance(value, numbers.Integral):
+        return int(value) - int(origin)
+    return value - origin if isinstance(value, numbers.Real) else float(value) - origin
+
+
+def less_origin(rows: Any, origin: NDArray[Any] | None) -> Any:
+    """`rows - origin` as a C-ordered float64 array, rounded only after the subtraction.
+
+    A mask is kept, and Dask rows stay lazy. With no origin, the rows are returned as they are.
+    """
+    if origin is None:
+        return rows
+    if hasattr(rows, "dask"):
+        subtract = functools.partial(less_origin, origin=origin)
+        return rows.rechunk({rows.ndim - 1: -1}).map_blocks(subtract, dtype=np.float64)
+    plain = np.asarray(rows)
+    if plain.dtype.kind not in "biufO":  # the conversion to floats says what is wrong
+        return rows
+    with np.errstate(over="ignore"):  # a later scan reports it as infinity
+        shifted = plain.astype(np.float64, order="C")
+        for at in np.flatnonzero(origin):
+            shifted[..., at] = _column_less(plain[..., at], origin[at])
+    return np.ma.array(shifted, mask=np.ma.getmask(rows)) if np.ma.isMaskedArray(rows) else shifted
+
+
+def plus_origin(positions: NDArray[Any], origin: NDArray[Any] | None) -> NDArray[Any]:
+    """Positions as the user measures them, to float64's precision."""
+    return positions if origin is None else positions + origin
