@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastpr._core import by_class, column_names, frames
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.memory import require_memory
@@ -56,7 +57,7 @@ def _has_masked(data: Any) -> bool:
 
 
 def as_table(data: Any, name: str) -> Array:
-    """A two-dimensional array of any type, with at least one column."""
+    """A two-dimensional array of any type, with at least one column and all of its digits."""
     if type(data) is not np.ndarray:
         if hasattr(data, "toarray"):
             raise TypeError(f"{name} is sparse, and dense data is required: use {name}.toarray()")
@@ -64,7 +65,7 @@ def as_table(data: Any, name: str) -> Array:
         if any(map(_has_masked, data if is_list else [data])):
             raise ValueError(f"{name} has masked values: drop those rows, or fill them")
         try:
-            table = np.asarray(data)
+            table = frames.as_array(data)
         except ValueError as error:
             raise ValueError(f"{name} must have rows of equal length") from error
         # NumPy would turn the numbers that stand beside strings into strings too.
@@ -156,8 +157,9 @@ def as_floats(array: Array, dtype: np.dtype[Any], name: str) -> Array:
             raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}")
         if array.dtype.kind not in "biufO":
             raise ValueError(f"{name} must hold numbers, but has dtype {array.dtype}")
+        column_names.require_numeric_columns(array, name)
         require_memory(array.size * dtype.itemsize, f"{name} as {dtype}", "Pass fewer rows.")
-        array = _converted(array, dtype, name)
+        array = column_names.named_like(_converted(array, dtype, name), array)
     return frozen(array)
 
 
@@ -222,7 +224,8 @@ def finite_extent(rows: Array, name: str, row_numbers: Array | range | None = No
         row, column = divmod(int(np.argmin(np.isfinite(rows))), rows.shape[1])
         what = "NaN" if np.isnan(rows[row, column]) else "infinity"
         row = row if row_numbers is None else row_numbers[row]
-        raise ValueError(f"{name} contains {what} at row {row}, column {column}: drop or fill it")
+        place = f"row {row}, {column_names.column_text(rows, column)}"
+        raise ValueError(f"{name} contains {what} at {place}: drop or fill it")
     return extent
 
 
@@ -233,7 +236,7 @@ def as_weights(
 
     They must not all be zero, unless they are only the part of a whole that begins at `start`.
     """
-    values = as_floats(np.asarray(weights), FLOAT64, name)
+    values = as_floats(frames.as_array(weights), FLOAT64, name)
     if values.shape != (size,):
         raise ValueError(f"{name} must have shape ({size},), got {values.shape}")
     if _has_masked(weights):
@@ -278,21 +281,27 @@ def as_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def as_priors(priors: Any, n_classes: int) -> Array:
-    values = as_weights(priors, n_classes, "priors")
+def as_priors(priors: Any, classes: Any) -> Array:
+    """In the order of `classes`, by label if they have labels."""
+    classes = np.arange(classes) if isinstance(classes, int) else classes
+    priors = by_class.vector_by_class(priors, classes, "priors")
+    values = as_weights(priors, len(classes), "priors")
     if not math.isclose(values.sum(), 1, rel_tol=1e-5):
         raise ValueError(f"priors must sum to 1, but sum to {values.sum():g}")
     return values / values.sum()
 
 
-def as_loss(loss: Any, n_classes: int) -> Array:
+def as_loss(loss: Any, classes: Array) -> Array:
+    """With its rows and columns in the order of `classes`, by label if they have labels."""
+    loss = by_class.matrix_by_class(loss, classes, "loss")
     table = as_floats(np.asarray(loss), FLOAT64, "loss")
+    n_classes = len(classes)
     if table.shape != (n_classes, n_classes):
         raise ValueError(
             f"loss must have shape ({n_classes}, {n_classes}), with a row for each true class and "
             f"a column for each decision, got {table.shape}"
         )
-    if not np.isfinite(table).all():
+    if _has_masked(loss) or not np.isfinite(table).all():
         raise ValueError("loss must hold finite numbers")
     return table.copy()
 

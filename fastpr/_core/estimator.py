@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
 from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.frames import as_array
 from fastpr._core.labels import (
     as_labels,
     codes_in,
@@ -64,7 +65,7 @@ class Estimator(BaseEstimator):
         self._require_target(y)
         if is_dask(y) or isinstance(y, np.ma.MaskedArray):
             return y
-        labels = np.asarray(y)
+        labels = as_array(y)
         if labels.dtype.kind in "US" and labels.ndim == 1:  # a list may hide numbers among its text
             return y
         if labels.ndim != 1:
@@ -77,7 +78,7 @@ class Estimator(BaseEstimator):
     def _real_targets(self, y: Any, n_rows: int) -> tuple[Array, bool]:
         """Finite float64 columns, and whether `y` was flat."""
         self._require_target(y)
-        values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else np.asarray(y)
+        values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else as_array(y)
         if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
             raise ValueError(f"y must have one entry or row for each of the {n_rows} rows of X")
         table = as_floats(values[:, None] if values.ndim == 1 else values, FLOAT64, "y")

@@ -11,6 +11,7 @@ import numpy as np
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_table
 from fastpr._core.data import is_dask
 from fastpr._core.distinct import Distinct, close_distinct, few_distinct
+from fastpr._core.frames import as_array
 
 _LEAST_HASHED = 10_000  # fewer labels are not worth loading a kernel for
 
@@ -27,7 +28,7 @@ class _MissingLabelError(Exception):
 
 def label_array(labels: Any, n_rows: int | None = None, name: str = "labels") -> Array:
     """One label for each row, without any mask. A single column counts."""
-    values = np.asarray(labels)
+    values = as_array(labels)
     is_text = isinstance(labels, list | tuple) and values.dtype.kind in "US"
     if is_text and any(issubclass(kind, numbers.Number) for kind in set(map(type, labels))):
         values = np.array(labels, object)  # NumPy made strings of the numbers, and of NaN

@@ -256,7 +256,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             self.positive_index_ = classes.tolist().index(self.pos_label)
         if self._given(*_REJECTIONS):
             self.outcomes_ = outcomes_of(classes, self.reject_label)
-        self.loss_: Any = None if self.loss is None else as_loss(self.loss, len(classes))
+        self.loss_: Any = None if self.loss is None else as_loss(self.loss, classes)
         if self.rule == "minimax":
             if self.loss_ is None:
                 self.loss_ = thresholds.zero_one(len(classes))

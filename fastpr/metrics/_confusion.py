@@ -119,7 +119,7 @@ def _summarise(classes: Array, table: Array, loss: Any, reject_cost: float) -> C
     right, rejected = float(matrix.trace()), float(rejections.sum())
     wrong = float(matrix.sum(where=~np.eye(len(classes), dtype=bool)))  # a difference would cancel
     total = right + wrong + rejected
-    risk = wrong / total if loss is None else (matrix / total * as_loss(loss, len(classes))).sum()
+    risk = wrong / total if loss is None else (matrix / total * as_loss(loss, classes)).sum()
     return ConfusionReport(
         classes,
         matrix,
