@@ -19,6 +19,7 @@ from fastpr._core.checks import (
     scale_for_squares,
     storage_type,
 )
+from fastpr._core.images import bands_last
 from fastpr._core.pieces import NO_EXTENT, OpenPiece, Piece, Reading, Survey, left_out
 from fastpr._core.streams import Memo, StreamedBlocks, surveys
 
@@ -36,14 +37,6 @@ def is_dask(X: Any) -> bool:
     return type(X) is not np.ndarray and hasattr(X, "dask") and hasattr(X, "rechunk")
 
 
-def as_nodata(nodata: Any) -> tuple[float, ...]:
-    values = () if nodata is None else tuple(np.ravel(np.array(nodata, object)))
-    if not all(isinstance(value, REAL) for value in values):
-        raise ValueError(f"nodata must be a number or a list of numbers, got {nodata!r}")
-    # As Python's numbers, which NumPy compares in the data's own type.
-    return tuple(value.item() if isinstance(value, np.generic) else value for value in values)
-
-
 def as_rows(X: Any, images: bool = False) -> Any:
     """A table or, if allowed, an image: a plain, masked or Dask array, with nothing computed."""
     if is_dask(X) or isinstance(X, np.ma.MaskedArray) or (images and getattr(X, "ndim", 0) == 3):
@@ -54,6 +47,11 @@ def as_rows(X: Any, images: bool = False) -> Any:
             )
         return rows
     return as_table(X, "X")
+
+
+def as_pixels(X: Any, band_axis: Any) -> Any:
+    """As `as_rows`, for a function that also takes an image. Its bands come last."""
+    return bands_last(as_rows(X, images=True), band_axis)
 
 
 def whole_rows(X: Any) -> Any:

@@ -16,6 +16,7 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.integers import less_origin
+from fastpr._core.nodata import is_nodata
 from fastpr._core.norms import inverse_norms, require_directions
 from fastpr._core.points import NO_FLOATS, NO_INDEX, Points
 
@@ -61,15 +62,11 @@ def left_out(values: Any, nodata: tuple[float, ...]) -> Array | None:
         return None
     plain, mask = np.asarray(values), np.ma.getmask(values)
     out = np.zeros(plain.shape[:-1], np.bool_) if mask is np.ma.nomask else np.any(mask, axis=-1)
+    out = np.ascontiguousarray(out)  # so that it can be written through a flat view
     size = max(1, _SCAN_ITEMS * len(plain) // max(1, plain.size))
     for start in range(0, len(plain) if nodata else 0, size):
-        part = plain[start : start + size]
-        for value in nodata:
-            with np.errstate(over="ignore"):
-                hits = part != part if math.isnan(value) else part == value
-            out.reshape(-1)[
-                start * (out.size // len(out)) + np.flatnonzero(hits) // part.shape[-1]
-            ] = True
+        cells = np.flatnonzero(is_nodata(plain[start : start + size], nodata))
+        out.reshape(-1)[start * (out.size // len(out)) + cells // plain.shape[-1]] = True
     return out.reshape(-1) if out.any() else None
 
 

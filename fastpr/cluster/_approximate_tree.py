@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count
-from fastpr._core.data import Data, as_nodata, as_rows, is_dask
+from fastpr._core.data import Data, as_pixels, is_dask
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr._core.seeds import random_source
 from fastpr._core.sums import means_of, weights_of
@@ -65,6 +66,7 @@ def approximate_linkage(
     max_iter: int = 10,
     sample_weight: ArrayLike | None = None,
     nodata: ArrayLike | None = None,
+    band_axis: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
     verbose: bool = False,
 ) -> ApproximateTree:
@@ -78,7 +80,7 @@ def approximate_linkage(
         The most leaves. More of them give a tree nearer to the exact one, and take longer.
     max_iter : int, default 10
         For K-means. Summaries need not have converged.
-    sample_weight, nodata, random_state, verbose
+    sample_weight, nodata, band_axis, random_state, verbose
         As for `kmeans`.
 
     Examples
@@ -89,7 +91,7 @@ def approximate_linkage(
     [1, 1, 1, 0, 0, 0]
     """
     n_summaries, max_iter = as_count(n_summaries, "n_summaries", 2), as_count(max_iter, "max_iter")
-    data = Data(as_rows(X, images=True), sample_weight, Reading(as_nodata(nodata)))
+    data = Data(as_pixels(X, band_axis), sample_weight, Reading(as_nodata(nodata)))
     data.require_rows(1)
     random, count = random_source(random_state), min(n_summaries, data.n_rows)
     options = Options(count, "k-means++", max_iter, 0.0, False, random, verbose)

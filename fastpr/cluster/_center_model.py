@@ -9,8 +9,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils.validation import check_is_fitted
 
 from fastpr._core.checks import Array, as_table
-from fastpr._core.data import as_nodata, as_rows, is_dask
+from fastpr._core.data import as_rows, is_dask
 from fastpr._core.estimator import Estimator
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr.cluster._predict import distances_to, inertia_of, nearest_centers
 

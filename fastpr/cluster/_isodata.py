@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count, as_number
-from fastpr._core.data import Data, as_nodata, as_rows
+from fastpr._core.data import Data, as_pixels
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
@@ -100,6 +101,7 @@ def isodata(
     split_fraction: float = 0.5,
     sample_weight: ArrayLike | None = None,
     nodata: ArrayLike | None = None,
+    band_axis: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
     verbose: bool = False,
 ) -> ISODATAResult:
@@ -130,7 +132,7 @@ def isodata(
         that is only when further iterations would change nothing.
     split_fraction : float, default 0.5
         A split puts two centres this many standard deviations either side. Above 0, and at most 1.
-    sample_weight, nodata, random_state, verbose
+    sample_weight, nodata, band_axis, random_state, verbose
         As for `kmeans`.
 
     Returns
@@ -158,7 +160,7 @@ def isodata(
     check_init(init)
     random = random_source(random_state, not callable(init))
     n_first = int(min(max(n_clusters, fewest), most))
-    data = Data(as_rows(X, images=True), sample_weight, Reading(as_nodata(nodata)))
+    data = Data(as_pixels(X, band_axis), sample_weight, Reading(as_nodata(nodata)))
     data.require_rows(n_first if isinstance(init, str) else fewest)
     with progress_bar("ISODATA, seeding", verbose) as progress:
         centers, space = first_centers(

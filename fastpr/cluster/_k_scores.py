@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count
-from fastpr._core.data import as_nodata, as_rows, is_dask
+from fastpr._core.data import as_pixels, is_dask
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import left_out
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
@@ -47,6 +48,7 @@ def score_k(
     sample_size: int | None = 10_000,
     refine: bool = True,
     nodata: ArrayLike | None = None,
+    band_axis: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
     verbose: bool = False,
 ) -> KScores:
@@ -60,7 +62,7 @@ def score_k(
     sample_size : int or None, default 10,000
         The silhouette takes quadratic time, so it is estimated from at most this many rows, the
         same for each count. None uses them all.
-    refine, nodata, random_state, verbose
+    refine, nodata, band_axis, random_state, verbose
         As for `kmeans`. Refining keeps a poor optimum from spoiling a count's scores.
 
     Examples
@@ -73,7 +75,7 @@ def score_k(
         counts := sorted({as_count(count, "each k", 2) for count in k})
     ):
         raise ValueError(f"k must be some numbers of clusters, such as range(2, 11), got {k!r}")
-    given = as_rows(X, images=True)
+    given = as_pixels(X, band_axis)
     given = given.compute() if is_dask(given) else given
     absent = left_out(given, as_nodata(nodata))
     rows = np.asarray(given).reshape(-1, given.shape[-1])

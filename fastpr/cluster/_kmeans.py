@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count, as_flag, as_number
-from fastpr._core.data import Data, as_nodata, as_rows, is_spherical
+from fastpr._core.data import Data, as_pixels, is_spherical
 from fastpr._core.moments import column_scatter
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
@@ -154,6 +155,7 @@ def kmeans(
     metric: str = "euclidean",
     refine: bool = False,
     nodata: ArrayLike | None = None,
+    band_axis: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
     verbose: bool = False,
 ) -> KMeansResult:
@@ -187,6 +189,10 @@ def kmeans(
         error is largest.
     nodata : number or list of numbers, optional
         A row that has one of these values is left out, like a masked one. NaN may be among them.
+        A rounded print of a well-known fill value, such as -3.40282e38, matches that value too.
+    band_axis : int, optional
+        The axis of an image that holds its bands: 0 for one that rasterio has read. By default it
+        is the last, and an image whose first axis is plainly its bands is refused.
     random_state : int, RandomState or Generator, optional
     verbose : bool, default False
         Show a progress bar.
@@ -204,7 +210,7 @@ def kmeans(
     (array([ 1., 11.]), [0, 0, 1, 1], 4.0)
     """
     return fit_kmeans(
-        as_rows(X, images=True),
+        as_pixels(X, band_axis),
         n_clusters,
         sample_weight,
         UserWarning,

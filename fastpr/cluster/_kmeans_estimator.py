@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastpr._core.checks import as_choice, as_flag
-from fastpr._core.data import as_nodata, as_rows, is_spherical
+from fastpr._core.data import as_rows, is_spherical
+from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr.cluster._center_model import CenterModel
 from fastpr.cluster._kmeans import fit_kmeans
