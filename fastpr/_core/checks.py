@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastpr._core import by_class, column_names, frames
+from fastpr._core import by_class, column_names, dask_input, frames
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.memory import require_memory
@@ -61,6 +61,7 @@ def as_table(data: Any, name: str) -> Array:
     if type(data) is not np.ndarray:
         if hasattr(data, "toarray"):
             raise TypeError(f"{name} is sparse, and dense data is required: use {name}.toarray()")
+        data = dask_input.collected(data, name)
         is_list = isinstance(data, list | tuple)
         if any(map(_has_masked, data if is_list else [data])):
             raise ValueError(f"{name} has masked values: drop those rows, or fill them")
@@ -236,6 +237,7 @@ def as_weights(
 
     They must not all be zero, unless they are only the part of a whole that begins at `start`.
     """
+    weights = dask_input.collected(weights, name)
     values = as_floats(frames.as_array(weights), FLOAT64, name)
     if values.shape != (size,):
         raise ValueError(f"{name} must have shape ({size},), got {values.shape}")

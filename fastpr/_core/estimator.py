@@ -1,5 +1,6 @@
 """What the estimators share. Only their own modules import this, because it loads scikit-learn."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,43 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_weights, finite_extent, in_range
-from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.dask_input import collected, is_lazy
+from fastpr._core.data import whole_rows
 from fastpr._core.frames import as_array
 from fastpr._core.labels import (
     as_labels,
+    checked_lazily,
     codes_in,
     is_label_matrix,
+    label_array,
     label_matrix,
     looked_up,
     require_countable,
+    shared_classes,
 )
 from fastpr._core.moments import residual_and_spread
+
+
+def _header(X: Any) -> Any:
+    """What scikit-learn can read the columns' names from. It does not know Dask's frames."""
+    return X.dtypes.to_frame().T if is_lazy(X) and hasattr(X, "columns") else X
+
+
+def _discrete_labels(y: Any) -> Any:
+    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+        raise ValueError("y has missing values (masked): drop those rows")
+    labels = as_array(y)
+    if labels.dtype.kind in "US" and labels.ndim == 1:  # a list may hide numbers among its text
+        return y if isinstance(y, list | tuple) else labels
+    if labels.ndim != 1:
+        labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object and len(labels) and isinstance(labels[0], numbers.Real | np.bool_):
+        names, codes, _ = as_labels(labels, None, "y")
+        labels = names.take(codes)
+    require_countable(labels)
+    if labels.dtype.kind in "fc" and not (labels == np.round(labels.real)).all():
+        check_classification_targets(labels)
+    return labels
 
 
 class Estimator(BaseEstimator):
@@ -35,7 +62,7 @@ class Estimator(BaseEstimator):
     def _note_columns(self, X: Any, width: int) -> None:
         """Call once a fit has succeeded, so that a failed one leaves the model as it was."""
         if not self._is_plain(X):
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, _header(X), skip_check_array=True)
         self.n_features_in_ = width
 
     def _require_fitted(self) -> None:
@@ -49,7 +76,7 @@ class Estimator(BaseEstimator):
             width = self.n_features_in_
         rows = read(X)
         if not self._is_plain(X):
-            validate_data(self, X, skip_check_array=True, reset=False)
+            validate_data(self, _header(X), skip_check_array=True, reset=False)
         if rows.shape[1] != width:
             expected = f"{type(self).__name__} is expecting {width} features as input"
             raise ValueError(f"X has {rows.shape[1]} features, but {expected}")
@@ -63,21 +90,12 @@ class Estimator(BaseEstimator):
     def _class_targets(self, y: Any) -> Any:
         """Labels for `as_labels`, with scikit-learn's refusal of a continuous target."""
         self._require_target(y)
-        if is_dask(y) or isinstance(y, np.ma.MaskedArray):
-            return y
-        labels = as_array(y)
-        if labels.dtype.kind in "US" and labels.ndim == 1:  # a list may hide numbers among its text
-            return y
-        if labels.ndim != 1:
-            labels = column_or_1d(labels, warn=True)
-        require_countable(labels)
-        if labels.dtype.kind in "fc" and not (labels == np.round(labels.real)).all():
-            check_classification_targets(labels)
-        return labels
+        return checked_lazily(y, _discrete_labels) if is_lazy(y) else _discrete_labels(y)
 
     def _real_targets(self, y: Any, n_rows: int) -> tuple[Array, bool]:
         """Finite float64 columns, and whether `y` was flat."""
         self._require_target(y)
+        y = collected(y, "y")
         values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else as_array(y)
         if values.ndim not in (1, 2) or len(values) != n_rows or 0 in values.shape[1:]:
             raise ValueError(f"y must have one entry or row for each of the {n_rows} rows of X")
@@ -106,17 +124,32 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted right, in all their columns."""
-        found = np.asarray(self.predict(X))
-        true = label_matrix(y, len(found)) if is_label_matrix(y) else np.asarray(y)
-        is_alike = found.shape == true.shape and found.dtype.kind == true.dtype.kind in "iubU"
-        if is_alike and true.ndim == 1 and sample_weight is None and len(true):
-            return float((found == true).mean())  # scikit-learn would sort both
-        from sklearn.metrics import accuracy_score
+        found, y = np.asarray(self.predict(X)), collected(y, "y")
+        if not len(found):
+            raise ValueError("X has no rows to score")
+        right = _are_right_in_all(y, found) if is_label_matrix(y) else _are_right(y, found)
+        if sample_weight is None:
+            return float(np.count_nonzero(right) / len(right))
+        return float(np.average(right, weights=_score_weights(sample_weight, found)))
 
-        require_countable(true)
-        return float(
-            accuracy_score(true, found, sample_weight=_score_weights(sample_weight, found))
-        )
+
+def _are_right_in_all(y: Any, found: Array) -> Array:
+    true = label_matrix(y, len(found))
+    if true.shape != found.shape:
+        raise ValueError(f"y has shape {true.shape}, but the predictions have {found.shape}")
+    return np.asarray((true == found).all(axis=1))
+
+
+def _are_right(y: Any, found: Array) -> Array:
+    true = label_array(y, len(found), "y")
+    is_alike = found.shape == true.shape and found.dtype.kind == true.dtype.kind in "iubU"
+    if is_alike and not np.ma.isMaskedArray(y):
+        return found == true
+    given = as_labels(y if np.ma.isMaskedArray(y) else true, None, "y")
+    _discrete_labels(given.names)
+    decided = as_labels(found, len(found), "the predictions")
+    _, places, own = shared_classes(given.names, decided.names, "y and the predictions")
+    return places.take(given.codes) == own.take(decided.codes)
 
 
 class Regressor(RegressorMixin, Estimator):

@@ -25,7 +25,7 @@ _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 
 
 class _Column(NamedTuple):
-    values: NDArray[Any]  # without the nulls
+    values: NDArray[Any]  # without the nulls that `is_null` marks
     is_null: NDArray[Any] | None = None  # None if there are none
     is_numeric: bool = True
 
@@ -72,6 +72,8 @@ def _integers(objects: NDArray[Any]) -> NDArray[Any]:
 
 def as_numbers(objects: NDArray[Any]) -> NDArray[Any] | None:
     """Flat objects in a numeric type that keeps their digits. None unless all are real."""
+    if len(objects) and not isinstance(objects[0], _NUMBERS):  # spares text the scan
+        return None
     kinds = set(map(type, objects))
     if np.timedelta64 in kinds or not all(issubclass(kind, _NUMBERS) for kind in kinds):
         return None
@@ -104,16 +106,19 @@ def _read(series: Any, library: str) -> _Column:
     if library == "pandas":
         if _is_numpy_number(series.dtype):
             return _Column(series.to_numpy())
+        values = np.asarray(series)
+        if values.dtype.kind in "biu" or (len(values) and isinstance(values[0], str)):
+            return _column_of(values)
         is_null = np.asarray(series.isna())
         if not is_null.any():
-            return _column_of(np.asarray(series))
+            return _column_of(values)
         return _column_of(np.asarray(series.array[~is_null]), is_null)
     if library == "polars":
         is_null = series.is_null().to_numpy() if series.null_count() else None
         present = series.drop_nulls()
         if str(series.dtype).endswith("Int128"):  # NumPy has no such type
             return _column_of(np.array(present.to_list(), object), is_null)
-        return _column_of(present.to_numpy(), is_null)
+        return _column_of(np.asarray(present), is_null)
     is_null = np.asarray(series.is_null()) if series.null_count else None
     return _column_of(np.asarray(series.drop_null()), is_null)
 
@@ -175,6 +180,11 @@ def frame_columns(frame: Any) -> tuple[Any, list[Any]]:
     return frame.column_names, frame.columns
 
 
+def _cells(series: Any, library: str) -> NDArray[Any]:
+    cells = series.to_pylist() if library == "pyarrow" else series.to_list()
+    return np.fromiter(cells, object, len(cells))
+
+
 def _frame_table(frame: Any, library: str) -> NDArray[Any]:
     """Objects only if a column holds no numbers. Hamming's and users' own metrics take those."""
     if not frame.shape[1]:
@@ -189,8 +199,7 @@ def _frame_table(frame: Any, library: str) -> NDArray[Any]:
         return with_names(_joined(columns, len(frame)), names)
     table = np.empty(frame.shape, object, order="F")
     for out, series in zip(table.T, all_series, strict=True):
-        cells = series.to_pylist() if library == "pyarrow" else series.to_list()
-        out[:] = np.fromiter(cells, object, len(out))
+        out[:] = _cells(series, library)
     return with_names(table, names, others[0])
 
 
@@ -216,6 +225,5 @@ def as_array(data: Any) -> NDArray[Any]:
         column = _read(data, library)
         if column.is_numeric:
             return column.values if column.is_null is None else _joined([column], len(data))[:, 0]
-        if column.is_null is None:
-            return column.values
+        return column.values if column.is_null is None else _cells(data, library)
     return np.asarray(data)

@@ -1,17 +1,20 @@
 """Labels of any type, as the numbers that kernels take."""
 
 import collections
+import functools
 import itertools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, as_table
+from fastpr._core.dask_input import collected, delayed_parts, is_lazy, joined_parts
 from fastpr._core.data import is_dask
 from fastpr._core.distinct import Distinct, close_distinct, few_distinct
-from fastpr._core.frames import as_array
+from fastpr._core.frames import as_array, as_numbers
 
 _LEAST_HASHED = 10_000  # fewer labels are not worth loading a kernel for
 
@@ -28,7 +31,7 @@ class _MissingLabelError(Exception):
 
 def label_array(labels: Any, n_rows: int | None = None, name: str = "labels") -> Array:
     """One label for each row, without any mask. A single column counts."""
-    values = as_array(labels)
+    values = as_array(collected(labels, name))
     is_text = isinstance(labels, list | tuple) and values.dtype.kind in "US"
     if is_text and any(issubclass(kind, numbers.Number) for kind in set(map(type, labels))):
         values = np.array(labels, object)  # NumPy made strings of the numbers, and of NaN
@@ -44,6 +47,15 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
+def _narrowed(names: Array) -> Array:
+    """Plain numbers get a type of their own, since scikit-learn takes only text as objects."""
+    is_plain = all(
+        type(name) in (bool, int, float) or isinstance(name, np.generic) for name in names
+    )
+    numeric = as_numbers(names) if is_plain and len(names) else None
+    return names if numeric is None else numeric
+
+
 def _distinct_objects(values: Array) -> Distinct:
     """A dictionary finds the distinct ones, so that only they are sorted."""
     seen: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
@@ -52,7 +64,7 @@ def _distinct_objects(values: Array) -> Distinct:
         raise _MissingLabelError(label)
     names, places = np.unique(np.fromiter(seen, object, len(seen)), return_inverse=True)
     codes = places.astype(np.int32).take(order)
-    return names, codes, np.bincount(codes)
+    return _narrowed(names), codes, np.bincount(codes)
 
 
 def _distinct(values: Array) -> Distinct:
@@ -67,9 +79,10 @@ def _distinct(values: Array) -> Distinct:
     return names, codes, counts
 
 
-def as_labels(labels: Any, n_rows: int, name: str = "labels") -> Labels:
+def as_labels(labels: Any, n_rows: int | None, name: str = "labels") -> Labels:
+    labels = collected(labels, name)
     values = label_array(labels, n_rows, name)
-    is_long = n_rows >= _LEAST_HASHED and values.dtype.kind in "biufmMSUO" and values.itemsize
+    is_long = len(values) >= _LEAST_HASHED and values.dtype.kind in "biufmMSUO" and values.itemsize
     try:
         if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
             raise _MissingLabelError("masked")
@@ -83,6 +96,7 @@ def as_labels(labels: Any, n_rows: int, name: str = "labels") -> Labels:
 
 def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> Labels:
     """Labels in which a rejection, which is masked or `reject_label`, has the code len(names)."""
+    predicted = collected(predicted, name)
     values = label_array(predicted, n_rows, name)
     accepted = np.ones(n_rows, bool)
     if isinstance(predicted, np.ma.MaskedArray) and np.ma.is_masked(predicted):
@@ -104,13 +118,18 @@ def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> L
     return labels._replace(codes=codes)
 
 
+def _concatenated(*parts: Array) -> Array:
+    """As objects if NumPy would change some labels to give them one type."""
+    kinds = {part.dtype.kind for part in parts}
+    is_alike = len(kinds) == 1 or (kinds <= set("biuf") and kinds != set("iu"))
+    return np.concatenate(parts, dtype=None if is_alike else object)
+
+
 def shared_classes(known: Array, predicted: Array, name: str) -> tuple[Array, Array, Array]:
     """The union of the known classes and those predicted, and the places of each in it."""
-    kinds = {known.dtype.kind, predicted.dtype.kind}
-    is_alike = len(kinds) == 1 or (kinds <= set("biuf") and kinds != set("iu"))
     both = known if len(known) else predicted
     if len(known) and len(predicted):
-        both = np.concatenate([known, predicted], dtype=None if is_alike else object)
+        both = _concatenated(known, predicted)
     names, places, _ = as_labels(both, len(both), name)
     new = np.delete(names, places[: len(known)])
     if predicted.dtype.kind == "f" and any(not float(label).is_integer() for label in new):
@@ -128,16 +147,40 @@ def looked_up(table: Array, codes: Any) -> Any:
     return codes.map_blocks(table.take, meta=table[:0]) if is_dask(codes) else table.take(codes)
 
 
+def _without_codes(labels: Labels) -> tuple[Array, int]:
+    return labels.names, len(labels.codes)
+
+
+def _renumbered(labels: Labels, places: Array) -> Array:
+    return places.take(labels.codes)
+
+
+def _lazy_codes(y: Any) -> tuple[Array, Any]:
+    """Each block is computed once and checked where it is. Only its classes travel."""
+    from dask.base import compute, persist
+    from dask.delayed import delayed
+
+    parts = persist(*delayed_parts(y, "y", functools.partial(as_labels, n_rows=None, name="y")))
+    found, lengths = zip(*compute(*map(delayed(_without_codes), parts)), strict=True)
+    filled = [names for names in found if len(names)] or found
+    classes = as_labels(_concatenated(*filled), None, "y")
+    places = np.split(classes.codes, np.cumsum([len(names) for names in found[:-1]], dtype=int))
+    codes = list(map(delayed(_renumbered), parts, places))
+    return classes.names, joined_parts(codes, lengths, np.int32)
+
+
 def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
     """The classes, and each row's number. Dask labels of Dask rows stay where they are."""
-    if not (is_dask(y) and is_dask(rows)):
-        n_rows = rows.shape[0] if rows.shape[0] >= 0 else len(y)  # Dask may not know
-        return as_labels(y, n_rows)[:2]
-    import dask.array
+    if is_lazy(y) and is_dask(rows):
+        return _lazy_codes(y)
+    return as_labels(y, rows.shape[0] if rows.shape[0] >= 0 else None)[:2]  # Dask may not know
 
-    found = dask.array.unique(y).compute()
-    names = as_labels(found, len(found)).names
-    return names, y.map_blocks(names.searchsorted, dtype=np.intp)
+
+def checked_lazily(y: Any, check: Callable[[Any], Any]) -> Any:
+    """A Dask array of what `check` gives for each block of Dask labels. Its dtype may differ."""
+    parts = delayed_parts(y, "y", check)
+    lengths = y.chunks[0] if is_dask(y) else [math.nan] * len(parts)
+    return joined_parts(parts, lengths, y.dtype if is_dask(y) else object)
 
 
 def codes_in(classes: Array, y: Any, rows: Any) -> Any:

@@ -1,15 +1,16 @@
 """A classifier's posteriors, checked, and those for rows that it was not fitted on."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _check_method_params
 
 from fastpr._core.checks import Array, as_floats, as_table, storage_type
-from fastpr._core.labels import codes_in
+from fastpr._core.labels import codes_in, label_array
+from fastpr.classify._folds import splits_for
 from fastpr.classify._thresholds import require_posteriors
 
 _MOST_KEPT = 10  # folds. With more, each has nearly all the rows, and scores like the whole fit.
@@ -47,32 +48,42 @@ def median_posteriors(models: list[Any], classes: Array, X: Any) -> Array:
     return middle / np.einsum("nc->n", middle)[:, None]
 
 
+class Routed(NamedTuple):
+    """The arguments for the classifier's `fit` and for the splitter's `split`."""
+
+    fit: dict[str, Any]
+    split: dict[str, Any]
+
+
 def _fold(
-    estimator: Any, X: Any, y: Array, classes: Array, train: Array, test: Array, keeps: bool
+    estimator: Any,
+    data: tuple[Any, Array, dict[str, Any]],
+    classes: Array,
+    split: tuple[Array, Array],
+    keeps: bool,
 ) -> tuple[Any, Array]:
+    X, y, fit_params = data
+    train, test = split
     seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
     if get_tags(estimator).input_tags.pairwise:
         seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
-    model = clone(estimator).fit(seen, y[train])
+    model = clone(estimator).fit(seen, y[train], **_check_method_params(X, fit_params, train))
     return model if keeps else None, median_posteriors([model], classes, unseen)
 
 
 def cross_validated(
-    estimator: Any, X: Any, y: Array, classes: Array, cv: Any, groups: Any, n_jobs: int | None
+    estimator: Any, X: Any, y: Any, classes: Array, cv: Any, routed: Routed, n_jobs: int | None
 ) -> tuple[Array, Array, list[Any]]:
     """Held-out posteriors, their rows' true codes, and the folds' models if they can decide.
 
     `cross_val_predict` would renumber the labels, which breaks a `class_weight` that names them.
     """
-    X, y, groups = indexable(X, y, groups)
-    codes = codes_in(classes, y, np.asarray(y))
-    splits = list(check_cv(cv, codes, classifier=True).split(X, codes, groups))
-    if not splits or any(np.isin(test, train).any() for train, test in splits):
-        raise ValueError("cv must give at least one split, and none may test on its training rows")
-    tested = np.concatenate([test for _, test in splits])
-    if len(np.unique(tested)) < len(tested):
-        raise ValueError("cv holds a row out twice, which overstates the evidence: use k folds")
+    X, y = indexable(X, label_array(y, name="y"))
+    codes = codes_in(classes, y, y)
+    splits = splits_for(cv, X, codes, routed.split)
     keeps = len(splits) <= _MOST_KEPT and not get_tags(estimator).input_tags.pairwise
-    jobs = (delayed(_fold)(estimator, X, y, classes, *split, keeps) for split in splits)
+    data = X, y, routed.fit
+    jobs = (delayed(_fold)(estimator, data, classes, split, keeps) for split in splits)
     models, tables = zip(*Parallel(n_jobs)(jobs), strict=True)
+    tested = np.concatenate([test for _, test in splits])
     return np.concatenate(tables), codes[tested], list(models) if keeps else []

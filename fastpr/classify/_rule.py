@@ -2,19 +2,24 @@
 
 import math
 import warnings
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import config_context, get_config
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from fastpr._core.by_class import vector_by_class
 from fastpr._core.checks import REAL, Array, as_choice, as_loss, as_number, as_weights
-from fastpr._core.estimator import Estimator
 from fastpr._core.labels import as_labels, codes_in
 from fastpr.classify import _thresholds as thresholds
-from fastpr.classify._held_out import cross_validated, median_posteriors, posteriors
+from fastpr.classify._changes import FollowsChanges
+from fastpr.classify._folds import is_count
+from fastpr.classify._held_out import Routed, cross_validated, median_posteriors, posteriors
 from fastpr.classify._outcomes import outcomes_of
 
 _REJECTIONS = ("reject", "error_rate", "reject_rate")
@@ -25,9 +30,10 @@ _OPTIONS = {
     "neyman_pearson": ("false_alarm_rate", "pos_label", "confidence"),
     "minimax": ("loss",),
 }
+_ALL_OPTIONS = (*_OPTIONS["minimum_risk"], *_OPTIONS["neyman_pearson"])
 
 
-class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
+class DecisionRule(ClassifierMixin, MetaEstimatorMixin, FollowsChanges):
     """Decide from a classifier's posteriors, with costs, rejection or a fixed false-alarm rate.
 
     Ties go to the first class, and in the Neyman-Pearson rule to the negative one.
@@ -38,9 +44,10 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         Anything with `predict_proba`. By default, ``GaussianBayes()``.
     rule : {"minimum_error", "minimum_risk", "neyman_pearson", "minimax"}
         Neyman-Pearson takes two classes, and the others any number.
-    loss : array of shape (n_classes, n_classes), optional
+    loss : array of shape (n_classes, n_classes), DataFrame or dict of dicts, optional
         For minimum risk and minimax. ``loss[j, i]`` is the cost of deciding ``classes_[i]`` when
-        the truth is ``classes_[j]``. By default every error costs 1.
+        the truth is ``classes_[j]``. By default every error costs 1. Labels, where it has them,
+        name the classes, in any order.
     reject : float, optional
         Reject a row if its least conditional risk is above this cost. For minimum error that risk
         is 1 minus the largest posterior.
@@ -57,9 +64,10 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     confidence : float, optional
         The probability with which a rate must hold. By default it holds on average over fits.
     cv : int, splitter, iterable or "prefit", optional
-        The source of held-out predictions: by default 5 stratified folds, if the rule needs them.
-        With "prefit" or a `FrozenEstimator` they are those for the rows given to `fit`, which
-        the estimator must not have seen.
+        The source of held-out predictions: by default 5 folds, if the rule needs them. A count
+        gives stratified folds, shuffled alike in every fit, that keep a group or a row's copies
+        together. With "prefit" or a `FrozenEstimator` the predictions are those for the rows
+        given to `fit`, which the estimator must not have seen.
     n_jobs : int, optional
         Folds to fit at once.
 
@@ -83,6 +91,12 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     n_features_in_, feature_names_in_
         The estimator's, if it has them.
 
+    Notes
+    -----
+    A threshold, `loss_` or `class_weight_` that the rule decides by can be assigned, and the other
+    attributes cannot. An option that is set after the fit holds from the next prediction, which
+    raises ValueError if it would take a new fit.
+
     Examples
     --------
     >>> from sklearn.naive_bayes import GaussianNB
@@ -93,6 +107,11 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     """
 
     __module__ = "fastpr.classify"  # a pickle names only public modules
+    _guarded = (
+        *("estimator_", "deciders_", "classes_", "outcomes_", "positive_index_", "prior_"),
+        *("loss_", "class_weight_", "reject_threshold_", "odds_threshold_"),
+    )
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # the splitter asks
 
     def __init__(
         self,
@@ -116,16 +135,15 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         """Fit the classifier and set the thresholds.
 
         `groups` goes to the splitter. Other arguments, such as `sample_weight`, go to the
-        classifier, and are refused where rows are held out, because rates count rows.
+        classifier, and are refused where rows are held out, because rates count rows. Under
+        metadata routing each goes where it is requested, in the folds too.
         """
         self._check_options()
         y = self._class_targets(y)
-        # Built apart, so that a failed fit leaves the model as it was.
-        fitted = object.__new__(type(self))
-        fitted.__dict__.update(self.get_params(deep=False))
-        fitted._fit_classifier(X, y, groups, fit_params)
-        fitted._fit_rule()
-        self.__dict__.update(fitted.__dict__)
+        routed = self._routed(groups, fit_params)
+        with self._draft() as fitted:
+            fitted._fit_classifier(X, y, routed)
+            fitted._fit_rule()
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             if hasattr(self.estimator_, name):
@@ -151,7 +169,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
         """The share of all rows that get the right class. A rejected row does not."""
         self._require_fitted()
         codes = self._decide(self.predict_proba(X))
-        truth = as_labels(y, len(codes))
+        truth = as_labels(y, len(codes), "y")
         # As objects, labels of different types compare without being converted.
         same = self.classes_.astype(object)[:, None] == truth.names.astype(object)
         if not same.any():
@@ -179,7 +197,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
 
     def _check_options(self) -> None:
         allowed = _OPTIONS[as_choice(self.rule, "rule", _OPTIONS)]
-        for name in self._given(*_OPTIONS["minimum_risk"], *_OPTIONS["neyman_pearson"]):
+        for name in self._given(*_ALL_OPTIONS):
             if name not in allowed:
                 rules = " or ".join(repr(rule) for rule in _OPTIONS if name in _OPTIONS[rule])
                 raise ValueError(f"{name} is for rule={rules}, but rule is {self.rule!r}")
@@ -206,25 +224,61 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
 
         return GaussianBayes()
 
-    def _fit_classifier(self, X: Any, y: Any, groups: Any, fit_params: dict[str, Any]) -> None:
-        model = self._classifier()
-        if not hasattr(model, "predict_proba"):
-            raise TypeError(f"{model!r} has no predict_proba: wrap it in CalibratedClassifierCV")
-        is_prefit = isinstance(self.cv, str) and bool(as_choice(self.cv, "cv", ["prefit"]))
-        if isinstance(model, FrozenEstimator) and not is_prefit and self.cv is not None:
-            raise ValueError("a frozen estimator is not cross-validated: leave cv out")
-        is_prefit |= isinstance(model, FrozenEstimator)
-        has_folds = not is_prefit and bool(self.rule == "minimax" or self._given("cv", *_RATES))
-        if not has_folds and (groups is not None or self.n_jobs is not None):
-            raise ValueError("groups and n_jobs are for cross-validation, and this fit has none")
-        if (is_prefit or has_folds) and fit_params:
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) or isinstance(self.estimator, FrozenEstimator)
+
+    def _measures(self) -> bool:
+        """Whether held-out rows set a threshold."""
+        return self.rule == "minimax" or bool(self._given(*_RATES))
+
+    def _has_folds(self) -> bool:
+        return not self._is_prefit() and (self._measures() or self.cv is not None)
+
+    def get_metadata_routing(self) -> Any:
+        """Where `fit` sends its other arguments under scikit-learn's metadata routing.
+
+        The default classifier requests `sample_weight`, and the default folds request `groups`.
+        """
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if not self._is_prefit():
+            model = self._classifier()
+            if self.estimator is None:
+                with config_context(enable_metadata_routing=True):
+                    model.set_fit_request(sample_weight=True)
+            to_fit = MethodMapping().add(caller="fit", callee="fit")
+            router.add(estimator=model, method_mapping=to_fit)
+        if self._has_folds():
+            splitter = StratifiedGroupKFold() if is_count(self.cv) else self.cv
+            to_split = MethodMapping().add(caller="fit", callee="split")
+            router.add(splitter=splitter, method_mapping=to_split)
+        return router
+
+    def _routed(self, groups: Any, fit_params: dict[str, Any]) -> Routed:
+        split_params = {} if groups is None else {"groups": groups}
+        if get_config()["enable_metadata_routing"] and not self._is_prefit():
+            routed = process_routing(self, "fit", **fit_params, **split_params)
+            return Routed(routed.estimator.fit, routed.splitter.split if self._has_folds() else {})
+        if fit_params and (self._is_prefit() or self._has_folds()):
             raise ValueError(
                 f"{', '.join(fit_params)} cannot be used with held-out rows: fit the classifier "
                 "first, and pass it in a FrozenEstimator"
             )
+        return Routed(fit_params, split_params)
+
+    def _fit_classifier(self, X: Any, y: Any, routed: Routed) -> None:
+        model = self._classifier()
+        if not hasattr(model, "predict_proba"):
+            raise TypeError(f"{model!r} has no predict_proba: wrap it in CalibratedClassifierCV")
+        if isinstance(self.cv, str):
+            as_choice(self.cv, "cv", ["prefit"])
+        elif isinstance(model, FrozenEstimator) and self.cv is not None:
+            raise ValueError("a frozen estimator is not cross-validated: leave cv out")
+        is_prefit, has_folds = self._is_prefit(), self._has_folds()
+        if not has_folds and (routed.split or self.n_jobs is not None):
+            raise ValueError("groups and n_jobs are for cross-validation, and this fit has none")
         if is_prefit:
             check_is_fitted(model, msg="cv='prefit' needs a fitted %(name)s: use FrozenEstimator")
-        self.estimator_ = model if is_prefit else clone(model).fit(X, y, **fit_params)
+        self.estimator_ = model if is_prefit else clone(model).fit(X, y, **routed.fit)
         self._note_classes(np.asarray(self.estimator_.classes_))
         self.deciders_ = [self.estimator_]
         proba: Any = None
@@ -233,10 +287,10 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             proba = np.array(posteriors(model, X))
             codes = codes_in(self.classes_, y, proba)
         elif has_folds:
-            folds = self.cv, groups, self.n_jobs
-            proba, codes, models = cross_validated(model, X, np.ravel(y), self.classes_, *folds)
+            folds = self.cv, routed, self.n_jobs
+            proba, codes, models = cross_validated(model, X, y, self.classes_, *folds)
             # A threshold holds for the models that it was measured on. A refit can score far apart.
-            if models and (self.rule == "minimax" or self._given(*_RATES)):
+            if models and self._measures():
                 self.deciders_ = models
         self.held_out_proba_, self.held_out_codes_ = proba, codes
 
@@ -251,9 +305,9 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
             )
         self.classes_, self.outcomes_, self.positive_index_ = classes, classes, 1
         if self.pos_label is not None:
-            if self.pos_label not in classes.tolist():
+            if self.pos_label not in list(classes):
                 raise ValueError(f"pos_label={self.pos_label!r} is not in {classes.tolist()}")
-            self.positive_index_ = classes.tolist().index(self.pos_label)
+            self.positive_index_ = list(classes).index(self.pos_label)
         if self._given(*_REJECTIONS):
             self.outcomes_ = outcomes_of(classes, self.reject_label)
         self.loss_: Any = None if self.loss is None else as_loss(self.loss, classes)
@@ -314,6 +368,38 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, Estimator):
     def _require_fitted(self) -> None:
         if not hasattr(self, "estimator_"):  # a classifier of texts has no n_features_in_
             check_is_fitted(self, "estimator_")
+        self._follow_changes()
+
+    def _follow(self, changed: list[str], before: Self) -> None:
+        """The options need only the held-out posteriors, if the fit kept those that they need."""
+        self._check_options()
+        needs_fit = [name for name in changed if name not in ("rule", "n_jobs", *_ALL_OPTIONS)]
+        if self._is_prefit():  # the estimator is the user's own, and follows its own parameters
+            needs_fit = [name for name in needs_fit if not name.startswith("estimator__")]
+        elif self._measures() != before._measures():
+            needs_fit = changed
+        if needs_fit:
+            raise ValueError(f"{', '.join(needs_fit)} changed after the fit: call fit again")
+        if changed != ["n_jobs"]:
+            self._note_classes(self.classes_)
+            self._fit_rule()
+
+    def _assigned(self, name: str, value: Any) -> Any:
+        has_odds = self.odds_threshold_ is not None
+        rejects = len(self.outcomes_) > len(self.classes_)
+        if name == "odds_threshold_" and has_odds:
+            return as_number(value, name, math.inf, -math.inf)
+        if name == "reject_threshold_" and rejects:
+            return None if value is None else as_number(value, name, math.inf, -math.inf)
+        if name == "loss_" and not has_odds:
+            return as_loss(value, self.classes_)
+        if name == "class_weight_" and self.class_weight_ is not None and not has_odds:
+            weights = vector_by_class(value, self.classes_, name)
+            return as_weights(weights, len(self.classes_), name).copy()
+        raise AttributeError(
+            f"{name} cannot be assigned, since this rule would not decide by it: set the "
+            "parameters that it comes from"
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -97,7 +97,8 @@ def odds_of(proba: Array, positive: int) -> Array:
 
 
 def highest_accepted(threshold: float | Array) -> float | Array:
-    return threshold * (1 + _ROUNDING)
+    """A loss with gains in it makes risks negative."""
+    return threshold * (1 + np.copysign(_ROUNDING, threshold))
 
 
 def allowed_count(rate: float, n_rows: int, confidence: float | None, name: str) -> int:
@@ -130,7 +131,8 @@ def accepting_at_most(risks: Array, count: int) -> float:
     if count >= len(risks):
         return math.inf
     first_rejected = float(np.partition(risks, count)[count])
-    return first_rejected * (1 - 2 * _ROUNDING) if first_rejected > 0 else -math.inf
+    below = first_rejected - 2 * _ROUNDING * abs(first_rejected)
+    return min(below, math.nextafter(first_rejected, -math.inf))  # the margin may underflow
 
 
 def class_risks(truth: Array, codes: Array, loss: Array) -> Array:
