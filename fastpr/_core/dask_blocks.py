@@ -1,7 +1,8 @@
 """The blocks of a Dask array. Functions run where the chunks are, and results merge on the way.
 
 State stays in the process that last saw a chunk. If the chunk moves or its worker is lost, the
-state is rebuilt, so no task depends on it.
+state is rebuilt, so no task depends on it. Workers may have other CPUs than the client, so neither
+the arguments nor the results may hold anything that is laid out for one.
 """
 
 import functools
@@ -17,37 +18,17 @@ import dask.base
 import numpy as np
 
 from fastpr._core.blocks import Result, Source
+from fastpr._core.dask_arrays import Held
+from fastpr._core.dask_arrays import map_rows as map_rows
+from fastpr._core.dask_held import client_in_use
 from fastpr._core.pieces import Piece, Reading, Survey
 from fastpr._core.streams import Memo, blocks_of, surveys
 
 _FAN_IN = 16
 _STATE_BYTES = 24  # a row. It is outside Dask's accounting of memory, so it stays small.
-_MOST_FITS = (
-    4  # whose state a process keeps. No message reaches a plain pool to say that one ended.
-)
+# A process keeps the state of this many. No message tells a plain pool that a fit has ended.
+_MOST_FITS = 4
 _MEMOS: dict[str, dict[int, Memo]] = {}
-
-
-def by_lines(X: Any) -> Any:
-    """The array with known chunk sizes, and split along its first axis only."""
-    if math.isnan(X.size):
-        X = X.copy().compute_chunk_sizes()
-    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-
-
-def map_rows(function: Callable[[Any], Any], rows: Any, width: int | None, dtype: Any) -> Any:
-    """Lazily, a function that gives each row `width` values, or one if that is None."""
-    rows = by_lines(rows)
-    if width is None:
-        return rows.map_blocks(function, drop_axis=1, meta=np.empty(0, dtype))
-    return rows.map_blocks(
-        function, chunks=(rows.chunks[0], (width,)), meta=np.empty((0, 0), dtype)
-    )
-
-
-def _client() -> Any:
-    """The distributed client in use, if there is one."""
-    return getattr(dask.base.get_scheduler(), "__self__", None)
 
 
 class _Call:
@@ -95,11 +76,13 @@ class DaskBlocks(Source):
     def __init__(self, whole: Piece) -> None:
         """`whole.values` is split by lines. Set `reading` and `n_rows` after the `survey`."""
         values, lines = whole.values, whole.values.chunks[:-1]
-        arrays = [values] + [
-            None if part is None else dask.array.asarray(part).rechunk(lines) for part in whole[2:]
+        parts = [
+            None if part is None else dask.array.asanyarray(part).rechunk(lines)
+            for part in whole[2:]
         ]
-        if _client() is not None:  # a cluster spills to disk, but one process might run out
-            arrays = list(dask.base.persist(*arrays))
+        if isinstance(values, Held) and client_in_use() is not None:  # or each pass would send them
+            parts = list(dask.base.persist(*parts))
+        arrays = [values, *parts]
         self._arrays, self._token = arrays, uuid.uuid4().hex
         self._starts = (np.cumsum([0, *lines[0][:-1]]) * math.prod(values.shape[1:-1])).tolist()
         self.n_rows, self.n_features, self.reading = 0, values.shape[-1], Reading()
@@ -135,5 +118,5 @@ class DaskBlocks(Source):
     def drop_state(self) -> None:
         ended, self._token = self._token, uuid.uuid4().hex  # so that leftovers are never read
         _forget(ended)
-        if (client := _client()) is not None:
+        if (client := client_in_use()) is not None:
             client.run(_forget, ended, on_error="ignore")

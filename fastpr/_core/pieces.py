@@ -15,6 +15,7 @@ from fastpr._core.checks import (
     frozen,
     storage_type,
 )
+from fastpr._core.column_names import named_like
 from fastpr._core.integers import less_origin
 from fastpr._core.nodata import is_nodata
 from fastpr._core.norms import inverse_norms, require_directions
@@ -108,9 +109,8 @@ class OpenPiece:
         extent, size = NO_EXTENT, max(1, _SCAN_ITEMS // values.shape[1])
         for first in range(0, len(self.kept), size):
             rows = self.kept[first : first + size]
-            extent = extent.union(
-                finite_extent(frozen(values.take(rows, axis=0)), "X", rows + start)
-            )
+            some = named_like(values.take(rows, axis=0), values)
+            extent = extent.union(finite_extent(frozen(some), "X", rows + start))
         return extent
 
     def survey(self) -> Survey:
@@ -132,6 +132,8 @@ class OpenPiece:
             weights = weights * reading.weight_scale
             weights[weights < 1e-300] = 0  # one over such a weight would overflow
         if targets is not None:
+            if np.ma.is_masked(targets):
+                raise ValueError("y has missing values (masked): drop those rows")
             targets = np.asarray(targets, np.int32).reshape(-1)
             targets = targets if kept is None else targets[kept]
         points = Points(

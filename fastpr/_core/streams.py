@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,14 @@ from fastpr._core.pieces import OpenPiece, Piece, Reading, Survey, is_read_direc
 
 STATE_BYTES = 900e6  # for all the rows together
 _DIRECT_ITEMS, _CONVERTED_ITEMS, _MOST_ROWS = 1 << 26, 1 << 23, 1 << 20
+
+
+def is_mapped(values: Array) -> bool:
+    """Whether the array is a view of a file."""
+    base: Any = values
+    while getattr(base, "base", None) is not None:
+        base = base.base
+    return isinstance(base, mmap.mmap)
 
 
 def split(piece: Piece) -> list[Piece]:
