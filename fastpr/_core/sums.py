@@ -1,8 +1,11 @@
 """Each cluster's weighted sum of rows, kept up to date from the rows that moved.
 
-Sums are pairs of float64 (Knuth's two-sum), so taking a row out leaves no trace of it, and a mean
-is rounded once. A task takes rows in order, and owns either some clusters or a fixed share of the
-rows, so threads change no bit.
+Sums are pairs of float64 (Knuth's two-sum), so a mean is rounded once. A pair cannot hold a fill
+value beside the last digits of ordinary ones, so a third number adds up exactly what it loses. When
+the large rows have left and that loss shows, the cluster is summed again from its rows.
+
+A task takes rows in order, and owns either some clusters or a fixed share of the rows, so threads
+change no bit.
 """
 
 from collections.abc import Callable
@@ -18,6 +21,7 @@ from fastpr._core.memory import aligned_zeros
 from fastpr._core.points import Points, point_strip, prefetch_point
 from fastpr._core.pool import worker_count
 from fastpr._core.simd import (
+    F64,
     I32,
     I64,
     Field,
@@ -29,6 +33,7 @@ from fastpr._core.simd import (
     full,
     iota,
     loop,
+    maximum,
     minimum,
     muladd,
     strips,
@@ -41,16 +46,19 @@ from fastpr._core.target import LANES_32, LANES_64
 _RUN_ROWS = 8192
 _ROW_TASKS = 8
 _AHEAD = 6  # moved rows are scattered, so each is fetched this many turns early
+_PARTS = 3  # of a sum: high, low and lost
+_PADDING = 8  # a multiple of every CPU's lanes, so that totals can travel between machines
+_MOST_LOST = 2.0**-56  # of a sum
 
 
 class Totals(NamedTuple):
-    sums: Field  # (clusters, 2, padded): the features and then the weight; high and low parts
+    sums: Field  # (clusters, parts, padded): the features and then the weight
     counts: Field  # of rows with a positive weight
 
 
 def empty_totals(n_clusters: int, n_features: int) -> Totals:
-    padded = (n_features // LANES_64 + 1) * LANES_64
-    return Totals(aligned_zeros((n_clusters, 2, padded)), np.zeros(n_clusters, np.int64))
+    padded = (n_features // _PADDING + 1) * _PADDING
+    return Totals(aligned_zeros((n_clusters, _PARTS, padded)), np.zeros(n_clusters, np.int64))
 
 
 def two_sum(a: Field, b: Field) -> tuple[Field, Field]:
@@ -61,34 +69,42 @@ def two_sum(a: Field, b: Field) -> tuple[Field, Field]:
 
 
 def add_totals(a: Totals, b: Totals) -> Totals:
-    high, error = two_sum(a.sums[:, 0], b.sums[:, 0])
-    return Totals(
-        np.stack([high, a.sums[:, 1] + b.sums[:, 1] + error], axis=1), a.counts + b.counts
-    )
+    """For reading only: no row may be taken out of the result, whose losses are not complete."""
+    sums = a.sums + b.sums
+    sums[:, 1] += two_sum(a.sums[:, 0], b.sums[:, 0])[1]
+    return Totals(sums, a.counts + b.counts)
 
 
-def _accumulate(totals: Totals, at: Value, term: Value, residue: Value | None) -> None:
-    """Add a vector, and what rounding took from it, to the high and low parts at `at`."""
-    sums, low_at = totals.sums, at + totals.sums.shape[2]
+def _accumulate(
+    totals: Totals, at: Value, term: Value, residue: Value | None, lost_before: Value | None = None
+) -> None:
+    """Add a vector, and what rounding took from it, to the parts of the sums at `at`."""
+    sums, padded = totals.sums, totals.sums.shape[2]
     high, error = two_sum(sums.load(at, LANES_64), term)
+    lost = sums.load(at + 2 * padded, LANES_64)
+    if lost_before is not None:
+        lost += lost_before
+    if residue is not None:
+        error, dropped = two_sum(error, residue)
+        lost += abs(dropped)
+    low, dropped = two_sum(sums.load(at + padded, LANES_64), error)
     sums.store(at, high)
-    sums.store(
-        low_at, sums.load(low_at, LANES_64) + (error if residue is None else error + residue)
-    )
+    sums.store(at + padded, low)
+    sums.store(at + 2 * padded, lost + abs(dropped))
 
 
 def _add_row(
     points: Points, row: Value, weight: Value | int, totals: Totals, cluster: Value
 ) -> None:
     width, padded = points.values.shape[1], totals.sums.shape[2]
-    read, start = point_strip(points, row), 2 * padded * cluster
+    read, start = point_strip(points, row), _PARTS * padded * cluster
 
     def add(at: Value, values: Value) -> None:
         term = values * weight
         residue = call("llvm.fma", values, weight, -term) if isinstance(weight, Value) else None
         _accumulate(totals, start + at, term, residue)
 
-    last = padded - LANES_64
+    last = width - width % LANES_64
     for at in loop(0, last, LANES_64):
         add(at, read(at, LANES_64, None))
     lane = iota(I32, LANES_64)
@@ -145,12 +161,26 @@ def _move_span(
     return count
 
 
+@traced(types.boolean)
+def _has_lost_digits(totals: Totals, cluster: Value) -> Value:
+    sums, padded = totals.sums, totals.sums.shape[2]
+    start = _PARTS * padded * cluster
+    excess = Variable(full(0, F64, LANES_64))
+    for at in loop(start, start + padded, LANES_64):
+        high, low, lost = (sums.load(at + part * padded, LANES_64) for part in range(_PARTS))
+        excess.value = maximum(muladd(abs(high + low), -_MOST_LOST, lost), excess.value)
+    return (excess.value > 0).any()
+
+
 @helper
-def _add_count(totals: Totals, cluster: int, change: int) -> None:
+def _close_update(totals: Totals, cluster: int, change: int, spoilt: Array) -> None:
+    """Count the cluster's rows, and note whether its sums must be made again."""
     totals.counts[cluster] += change
     if not totals.counts[cluster]:  # so that no rounding outlives the rows it came from
-        for at in range(totals.sums.shape[2]):
-            totals.sums[cluster, 0, at] = totals.sums[cluster, 1, at] = 0
+        for part in range(_PARTS):
+            for at in range(totals.sums.shape[2]):
+                totals.sums[cluster, part, at] = 0
+    spoilt[cluster] = _has_lost_digits(totals, cluster)
 
 
 @kernel
@@ -161,6 +191,7 @@ def _update_by_clusters(
     n_rows: int,
     totals: Totals,
     arrivals: Array,
+    spoilt: Array,
 ) -> None:
     moved = scratch(job, _RUN_ROWS + LANES_32, np.int32)
     n_clusters, tasks = len(totals.counts), len(arrivals)
@@ -172,7 +203,7 @@ def _update_by_clusters(
             own.counts[cluster] = 0
         arrivals[task] = _move_span(data, labels, (0, n_rows), (first, last), own, moved)
         for cluster in range(first, last):
-            _add_count(totals, cluster, own.counts[cluster])
+            _close_update(totals, cluster, own.counts[cluster], spoilt)
 
 
 @kernel
@@ -195,27 +226,28 @@ def _update_by_rows(
 @traced()
 def _take_change(totals: Totals, change: Memory, cluster: Value) -> None:
     padded = totals.sums.shape[2]
-    for at in loop(2 * padded * cluster, 2 * padded * cluster + padded, LANES_64):
-        _accumulate(totals, at, change.load(at, LANES_64), change.load(at + padded, LANES_64))
-        for half in 0, padded:
-            change.store(at + half, full(0, change.element, LANES_64))
+    start = _PARTS * padded * cluster
+    for at in loop(start, start + padded, LANES_64):
+        high, low, lost = (change.load(at + part * padded, LANES_64) for part in range(_PARTS))
+        _accumulate(totals, at, high, low, lost)
+        for part in range(_PARTS):
+            change.store(at + part * padded, full(0, change.element, LANES_64))
 
 
 @kernel
-def _take_changes(job: Job, totals: Totals, changes: Totals) -> None:
+def _take_changes(job: Job, totals: Totals, changes: Totals, spoilt: Array) -> None:
     for _ in job:
         for cluster in range(len(totals.counts)):
             count = 0
             for task in range(len(changes.counts)):
                 _take_change(totals, changes.sums[task], cluster)
                 count, changes.counts[task, cluster] = count + changes.counts[task, cluster], 0
-            _add_count(totals, cluster, count)
+            _close_update(totals, cluster, count, spoilt)
 
 
-def prepare_update(
-    points: Points, weights: Array, labels: Array, previous: Array, totals: Totals
+def _prepare_moves(
+    points: Points, weights: Array, labels: Array, previous: Array, totals: Totals, spoilt: Array
 ) -> Callable[[], int]:
-    """A call that moves the rows whose label changed, and counts them. -1 is no cluster."""
     n_rows, n_clusters = points.n_rows, len(totals.counts)
     cost = n_rows * (0.3 + points.n_features / 60)  # with a twentieth of the rows moving
     args = (points, weights), (labels, previous), n_rows
@@ -231,19 +263,41 @@ def prepare_update(
         )
         steps = [
             _update_by_rows.prepare(_ROW_TASKS, cost, *args, changes, arrivals),
-            _take_changes.prepare(1, 0, totals, changes),
+            _take_changes.prepare(1, 0, totals, changes, spoilt),
         ]
     else:
         arrivals = np.empty(
             min(worker_count(), n_clusters) if cost > WORTH_THREADS else 1, np.int64
         )
-        steps = [_update_by_clusters.prepare(len(arrivals), cost, *args, totals, arrivals)]
+        steps = [_update_by_clusters.prepare(len(arrivals), cost, *args, totals, arrivals, spoilt)]
     counted = arrivals.data  # reading through NumPy would outlast a small update
 
-    def update() -> int:
+    def move() -> int:
         for step in steps:
             step()
         return sum(counted)
+
+    return move
+
+
+def prepare_update(
+    points: Points, weights: Array, labels: Array, previous: Array, totals: Totals
+) -> Callable[[], int]:
+    """A call that moves the rows whose label changed, and counts them. -1 is no cluster.
+
+    `totals` must be those of these points under `previous`.
+    """
+    spoilt = np.zeros(len(totals.counts), np.bool_)
+    move = _prepare_moves(points, weights, labels, previous, totals, spoilt)
+
+    def update() -> int:
+        moved = move()
+        if moved and np.count_nonzero(spoilt):
+            totals.sums[spoilt] = 0
+            totals.counts[spoilt] = 0
+            outside = np.where(spoilt[labels], -1, labels)
+            _prepare_moves(points, weights, labels, outside, totals, spoilt)()
+        return moved
 
     return update
 
@@ -251,7 +305,7 @@ def prepare_update(
 def write_mean(totals: Totals, cluster: Value, width: Value, out: Memory, place: Operand) -> None:
     """Write the cluster's mean, rounded once, so that equal rows give their own value."""
     sums, padded = totals.sums, totals.sums.shape[2]
-    start = 2 * padded * cluster
+    start = _PARTS * padded * cluster
     weight, weight_error = two_sum(sums[start + width], sums[start + padded + width])
     for at, mask in strips(width, LANES_64):
         high, low = two_sum(*(sums.load(start + at + part, LANES_64) for part in (0, padded)))
@@ -284,4 +338,4 @@ def means_of(totals: Totals, n_features: int) -> Array:
 
 
 def weights_of(totals: Totals, n_features: int) -> Array:
-    return totals.sums[:, :, n_features].sum(axis=1)
+    return totals.sums[:, 0, n_features] + totals.sums[:, 1, n_features]

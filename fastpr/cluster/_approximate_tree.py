@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count
 from fastpr._core.data import Data, as_pixels, is_dask
+from fastpr._core.integers import plus_origin
 from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import Reading
 from fastpr._core.seeds import random_source
@@ -18,6 +19,7 @@ from fastpr.cluster._hierarchy.linkage import linkage
 from fastpr.cluster._kmeans import Options, attempt
 from fastpr.cluster._predict import final_centers_and_labels
 from fastpr.cluster._starts import space_for
+from fastpr.cluster._stopping import Tolerance
 from fastpr.distance._nearest import nearest
 
 
@@ -91,10 +93,11 @@ def approximate_linkage(
     [1, 1, 1, 0, 0, 0]
     """
     n_summaries, max_iter = as_count(n_summaries, "n_summaries", 2), as_count(max_iter, "max_iter")
-    data = Data(as_pixels(X, band_axis), sample_weight, Reading(as_nodata(nodata)))
+    rows = as_pixels(X, band_axis)
+    data = Data(rows, sample_weight, Reading(as_nodata(nodata)), finds_origin=True)
     data.require_rows(1)
     random, count = random_source(random_state), min(n_summaries, data.n_rows)
-    options = Options(count, "k-means++", max_iter, 0.0, False, random, verbose)
+    options = Options(count, "k-means++", max_iter, Tolerance(), False, random, verbose)
     fit = attempt(data, space_for(data), options, "summaries")
     seeds, leaves = final_centers_and_labels(data, fit.centers, fit.labels)
     totals, used = fit.run.totals, fit.run.totals.counts > 0
@@ -103,4 +106,4 @@ def approximate_linkage(
     if not used.all():  # an empty summary can still be nearest to rows of no weight
         leaves = _relabel(leaves, nearest(seeds[used], seeds)[1][:, 0])
     Z = linkage(centers, "ward", sample_weight=sizes) if len(centers) > 1 else np.empty((0, 4))
-    return ApproximateTree(Z, centers, sizes, leaves)
+    return ApproximateTree(Z, plus_origin(centers, data.reading.origin), sizes, leaves)

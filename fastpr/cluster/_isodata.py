@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fastpr._core.sums import weights_of
 from fastpr.cluster._isodata_steps import EVENT, Isodata, Rules, spreads
 from fastpr.cluster._lloyd import lloyd
 from fastpr.cluster._passes import Assignment, Space
+from fastpr.cluster._positions import Shifted, published
 from fastpr.cluster._predict import final_centers_and_labels
 from fastpr.cluster._starts import check_init, first_centers, space_for
 
@@ -26,6 +27,7 @@ _PILOT_PASSES = 5
 # of its deviations apart, so a needless split merges again, and one that the rule makes does not.
 _SPLIT, _MERGE = 1.5, 1.8
 _SMALL_SHARE = 0.02  # of the mean size
+_OUT_OF_SCALE = 30  # times the deviation of the tight clusters that hold a quarter of the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,7 @@ class ISODATAResult:
     min_size: float
     split_std: float
     merge_distance: float
+    _shifted: Shifted = field(default=None, repr=False)
 
 
 ISODATAResult.__module__ = "fastpr.cluster"  # a pickle names only public modules
@@ -75,14 +78,28 @@ def _limits(min_clusters: Any, max_clusters: Any) -> tuple[int, float]:
     return fewest, most
 
 
+def _typical(deviations: Array, sizes: Array) -> float:
+    """The median of the clusters' deviations, unless it says nothing of where most rows are.
+
+    A few rows with fill values can take most of the centres, and make those clusters enormous.
+    """
+    order = np.argsort(deviations)
+    order = order[deviations[order] > 0]  # lone rows and repeats say nothing of the scale
+    if not len(order):
+        return 0.0
+    median = float(np.median(deviations[order]))
+    cumulative = np.cumsum(sizes[order])
+    of_rows = float(deviations[order[np.searchsorted(cumulative, cumulative[-1] / 4)]])
+    return of_rows if median > _OUT_OF_SCALE * of_rows else median
+
+
 def _pilot(data: Data, space: Space, centers: Array) -> tuple[float, float]:
     """A typical cluster's largest standard deviation after a short K-means, and the mean size."""
     with Assignment(data.source, space) as assignment:
-        totals = lloyd(assignment, centers, _PILOT_PASSES, 0.0).totals
+        totals = lloyd(assignment, centers, _PILOT_PASSES).totals
         widest = spreads(assignment, totals)[0].max(axis=1)
         sizes = weights_of(totals, data.n_features)
-    spread = widest[widest > 0]  # lone rows and repeats say nothing of the scale
-    return float(np.median(spread)) if len(spread) else 0.0, float(sizes.mean()) / data.weight_scale
+    return _typical(widest, sizes), float(sizes.mean()) / data.weight_scale
 
 
 def isodata(
@@ -114,7 +131,8 @@ def isodata(
     n_clusters : int, default 8
         The desired number. The result may have more or fewer.
     min_size : float, optional
-        Clusters of fewer rows, or less weight, are discarded. By default, 2% of the mean size.
+        Clusters of fewer rows, or less weight, are discarded. By default that is 2% of the mean
+        size, and a small cluster stays if it is too far away for another to absorb.
     split_std : float, optional
         A cluster may split if one feature's standard deviation is above this.
     merge_distance : float, optional
@@ -160,7 +178,8 @@ def isodata(
     check_init(init)
     random = random_source(random_state, not callable(init))
     n_first = int(min(max(n_clusters, fewest), most))
-    data = Data(as_pixels(X, band_axis), sample_weight, Reading(as_nodata(nodata)))
+    rows = as_pixels(X, band_axis)
+    data = Data(rows, sample_weight, Reading(as_nodata(nodata)), finds_origin=True)
     data.require_rows(n_first if isinstance(init, str) else fewest)
     with progress_bar("ISODATA, seeding", verbose) as progress:
         centers, space = first_centers(
@@ -168,6 +187,7 @@ def isodata(
         )
     if not fewest <= len(centers) <= most:
         raise ValueError(f"init has {len(centers)} centres, outside min_clusters and max_clusters")
+    most_widening = math.inf
     if len(thresholds) < len(given):
         seeds = centers
         if not isinstance(init, str):  # a fixed seed, so that given centres give one result
@@ -179,11 +199,21 @@ def isodata(
             "split_std": _SPLIT * typical / data.scale,
             "merge_distance": _MERGE * typical / data.scale,
         }
+        if min_size is None:
+            most_widening = _SPLIT * typical
         thresholds = {"min_size": _SMALL_SHARE * size, **lengths, **thresholds}
     min_size, split_std, merge_distance = (thresholds[name] for name in given)
     scaled = min_size, split_std * data.scale, merge_distance * data.scale
     rules = Rules(
-        n_clusters, *scaled, max_merges, float(split_fraction), fewest, most, max_iter, tol
+        n_clusters,
+        *scaled,
+        max_merges,
+        float(split_fraction),
+        fewest,
+        most,
+        max_iter,
+        tol,
+        most_widening,
     )
     with Assignment(data.source, space) as assignment, progress_bar("ISODATA", verbose) as progress:
         run = Isodata(assignment, rules, data.scale, data.weight_scale)
@@ -191,6 +221,15 @@ def isodata(
         centers, labels = final_centers_and_labels(data, assignment.centers, assignment.labels())
     history = {"n_clusters": np.array(run.counts), "moved": np.array(run.moved)}
     events = np.array(run.events, EVENT)
+    centers, shifted = published(centers, data.reading.origin)
     return ISODATAResult(
-        centers, labels, inertia, len(run.moved), reason, events, history, **thresholds
+        centers,
+        labels,
+        inertia,
+        len(run.moved),
+        reason,
+        events,
+        history,
+        **thresholds,
+        _shifted=shifted,
     )

@@ -1,5 +1,6 @@
 """Tou and Gonzalez's ISODATA, on K-means' assignment."""
 
+import math
 import operator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from fastpr.cluster._lloyd import repair
 from fastpr.cluster._passes import Assignment, Pass, labels_in
 from fastpr.cluster._spread import spread_by_label
 from fastpr.distance._matrix import pdist
+from fastpr.distance._nearest import nearest
 
 # An event's cluster numbers are those of its iteration. `other` is -1 where there is none.
 EVENT = np.dtype(
@@ -33,6 +35,7 @@ class Rules(NamedTuple):
     max_clusters: float
     max_iter: int
     tol: float
+    most_widening: float  # a small cluster stays if it would give its neighbour this deviation
 
 
 def _block_spread(block: Block, turn: Pass, centers: Array) -> Array:
@@ -66,10 +69,25 @@ class Isodata:
     def _sizes(self, totals: Totals) -> Array:
         return weights_of(totals, self._assignment.source.n_features) / self._weight_scale
 
+    def _are_remote(self, sizes: Array, is_small: Array) -> Array:
+        """Which small clusters no other could absorb, such as a few rows of a fill value.
+
+        Their rows would drag that centre away from its own, and it would be discarded in its turn.
+        """
+        is_remote = np.zeros_like(is_small)
+        small = np.flatnonzero(is_small & (sizes > 0))
+        if self._rules.most_widening < math.inf and len(small) and not is_small.all():
+            centers = self._assignment.centers
+            gaps, hosts = nearest(centers[~is_small], centers[small])
+            shares = sizes[small] / (sizes[small] + sizes[~is_small][hosts[:, 0]])
+            is_remote[small] = gaps[:, 0] * np.sqrt(shares) > self._rules.most_widening
+        return is_remote
+
     def _discard(self, totals: Totals, min_size: float) -> Totals:
         """Drop the small clusters, smallest first, and assign their rows again."""
         sizes = self._sizes(totals)
-        small = np.flatnonzero((sizes < min_size) | (totals.counts == 0))
+        is_small = (sizes < min_size) | (totals.counts == 0)
+        small = np.flatnonzero(is_small & ~self._are_remote(sizes, is_small))
         small = np.sort(
             small[np.lexsort((-small, sizes[small]))][: len(sizes) - self._rules.min_clusters]
         )

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count
+from fastpr._core.column_names import named_like
 from fastpr._core.data import as_pixels, is_dask
+from fastpr._core.integers import find_origin, less_origin
 from fastpr._core.nodata import as_nodata
 from fastpr._core.pieces import left_out
 from fastpr._core.progress import progress_bar
@@ -79,7 +81,8 @@ def score_k(
     given = given.compute() if is_dask(given) else given
     absent = left_out(given, as_nodata(nodata))
     rows = np.asarray(given).reshape(-1, given.shape[-1])
-    rows = rows if absent is None else rows[~absent]
+    rows = named_like(rows if absent is None else rows[~absent], np.asarray(given))
+    rows = less_origin(rows, find_origin(rows))
     if counts[-1] >= len(rows):
         raise ValueError(f"each k must be below the {len(rows)} rows, got {counts[-1]}")
     random = random_source(random_state, private=False)

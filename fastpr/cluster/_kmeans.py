@@ -4,7 +4,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,11 @@ from fastpr._core.seeds import random_source
 from fastpr._core.sums import weights_of
 from fastpr.cluster._lloyd import Run, lloyd
 from fastpr.cluster._passes import Assignment, Space
+from fastpr.cluster._positions import Shifted, published
 from fastpr.cluster._predict import final_centers_and_labels
 from fastpr.cluster._refine import refine
 from fastpr.cluster._starts import check_init, first_centers, space_for
+from fastpr.cluster._stopping import Tolerance
 
 _POLISH = 0.01  # of the tolerance, for the last run after a search
 
@@ -54,6 +56,7 @@ class KMeansResult:
     n_iter: int
     history: dict[str, Array]
     sizes: Array
+    _shifted: Shifted = field(default=None, repr=False)
 
 
 KMeansResult.__module__ = "fastpr.cluster"  # a pickle names only public modules
@@ -75,7 +78,7 @@ class Options(NamedTuple):
     n_clusters: int
     init: Any
     max_iter: int
-    tolerance: float  # on the sum of the centres' squared moves
+    tolerance: Tolerance
     refine: bool
     random: Any
     verbose: Any
@@ -96,7 +99,7 @@ def attempt(data: Data, space: Space, options: Options, title: str) -> Attempt:
         if options.refine:
             with progress_bar(f"{title}, refining", verbose) as progress:
                 centers = refine(assignment, centers, max_iter, tolerance, random, progress)
-            tolerance *= _POLISH
+            tolerance = tolerance._replace(share=tolerance.share * _POLISH)
         with progress_bar(title, verbose) as progress:
             run = lloyd(assignment, centers, max_iter, tolerance, progress)
         return Attempt(assignment.inertia(), assignment.centers, assignment.labels(), run)
@@ -124,9 +127,11 @@ def fit_kmeans(
     n_init = _count_starts(n_init, init, stacklevel=4)
     as_flag(refine, "refine")
     random = random_source(random_state, not callable(init))
-    data = Data(rows, sample_weight, Reading(as_nodata(nodata), is_spherical(metric)))
+    reading = Reading(as_nodata(nodata), is_spherical(metric))
+    data = Data(rows, sample_weight, reading, finds_origin=True)
     data.require_rows(n_clusters)
-    tolerance = tol and tol * float(column_scatter([data.source]).mean()) / data.n_rows
+    variance = float(column_scatter([data.source]).mean()) / data.n_rows if tol else 0.0
+    tolerance = Tolerance(tol, variance)
     options = Options(n_clusters, init, max_iter, tolerance, bool(refine), random, verbose)
     space = space_for(data)
     attempts = (attempt(data, space, options, f"k-means {i + 1}/{n_init}") for i in range(n_init))
@@ -140,7 +145,9 @@ def fit_kmeans(
     history = {"moved": np.array(run.moved), "shift": np.sqrt(run.shifts) / data.scale}
     sizes = weights_of(run.totals, data.n_features) / data.weight_scale
     centers, labels = final_centers_and_labels(data, centers, labels)
-    return KMeansResult(centers, labels, data.true_inertia(inertia), len(run.moved), history, sizes)
+    centers, shifted = published(centers, data.reading.origin)
+    inertia = data.true_inertia(inertia)
+    return KMeansResult(centers, labels, inertia, len(run.moved), history, sizes, shifted)
 
 
 def kmeans(
@@ -179,7 +186,8 @@ def kmeans(
     max_iter : int, default 300
     tol : float, default 1e-4
         Stop when the centres' squared moves sum to at most `tol` times the features' mean
-        variance. With 0, stop only when the centres no longer move.
+        variance. Where fill values or far-apart clusters make that variance no measure of the
+        clusters, their own spread takes its place. With 0, stop only when no centre moves.
     sample_weight : array-like of shape (n,), optional
         Non-negative.
     metric : {"euclidean", "cosine"}, default "euclidean"

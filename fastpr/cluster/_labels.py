@@ -13,7 +13,7 @@ from fastpr._core.simd import I32, Memory, Value, iota, traced
 from fastpr._core.target import PANEL_64
 from fastpr._core.tile import panel_size
 from fastpr.cluster._assign import fresh_bounds, prepare_assign
-from fastpr.cluster._layout import Layout
+from fastpr.cluster._layout import Layout, lay_out
 from fastpr.cluster._levels import ExactLevel, nearest_two
 
 _TASK_ITEMS = 1 << 16
@@ -47,8 +47,9 @@ def _label_tiles(
             _label_panel(points, frame, layout, panel, first, out)
 
 
-def block_labels(block: Block, frame: Frame, layout: Layout) -> Array:
-    """Each row's nearest centre, from a layout of one group."""
+def block_labels(block: Block, frame: Frame, centers: Array, screened: bool) -> Array:
+    """Each row's nearest centre. They are laid out here, because a worker may have another CPU."""
+    layout = lay_out(centers, frame, screened)
     n_rows = block.points.n_rows
     labels = np.empty(n_rows, np.int32)
     if layout.codes is None:

@@ -15,6 +15,7 @@ from fastpr._core.simd import Field
 from fastpr._core.target import COLUMNS
 
 _GROUPING_ROUNDS = 3
+_GROUP_STEP = 8  # a multiple of every CPU's `COLUMNS`, so that all machines form the same groups
 
 
 class Layout(NamedTuple):
@@ -27,6 +28,17 @@ class Layout(NamedTuple):
     group_of: Field  # by centre
     drifts: Field  # how far each centre last moved, in the frame's units
     group_drifts: Field  # the most that a member moved
+
+
+class Arrangement(NamedTuple):
+    """A copy of a layout that depends on no CPU, for workers to lay out as theirs needs."""
+
+    centers: Array
+    screened: bool
+    group_size: int | None  # None for one group
+    order: Array
+    drifts: Array
+    group_drifts: Array
 
 
 def screen_pays(n_rows: int, n_features: int, n_centers: int, passes: int) -> bool:
@@ -42,7 +54,7 @@ def group_size_for(n_features: int, n_centers: int, screened: bool, most_groups:
         min(most_groups, 7 + n_features // 4)
     )  # keeps the bounds within the memory budget
     n_groups = max(1, min(most_groups, int(n_centers / smallest)))
-    return math.ceil(n_centers / n_groups / COLUMNS) * COLUMNS
+    return math.ceil(n_centers / n_groups / _GROUP_STEP) * _GROUP_STEP
 
 
 def _spatial_order(centers: Array, members: Array, group_size: int) -> list[Array]:
@@ -59,20 +71,56 @@ def _spatial_order(centers: Array, members: Array, group_size: int) -> list[Arra
     return [group for half in halves for group in _spatial_order(centers, half, group_size)]
 
 
-def lay_out(centers: Array, frame: Frame, screened: bool, group_size: int | None = None) -> Layout:
+def lay_out(
+    centers: Array,
+    frame: Frame,
+    screened: bool,
+    group_size: int | None = None,
+    grouped: Array | None = None,
+) -> Layout:
+    """`grouped` lists the centres group by group, if the groups are formed already."""
     n_centers, width = centers.shape
     slots = -(-n_centers // COLUMNS) * COLUMNS
     group_size = group_size or slots
     order, group_of = np.arange(slots), np.zeros(n_centers, np.int32)
     values = np.full((slots, width), np.inf)
     if group_size < slots:
-        order[:n_centers] = np.concatenate(_spatial_order(centers, order[:n_centers], group_size))
+        if grouped is None:
+            grouped = np.concatenate(_spatial_order(centers, order[:n_centers], group_size))
+        order[:n_centers] = grouped
         group_of[order[:n_centers]] = np.arange(n_centers) // group_size
         centers = centers[order[:n_centers]]
     values[:n_centers] = centers
     drifts = np.zeros(n_centers, np.float32), np.zeros(-(-slots // group_size), np.float32)
     codes = encode(Points(frozen(values[:n_centers])), frame) if screened else None
     return Layout(values, codes, order, group_size, group_of, *drifts)
+
+
+def centers_of(layout: Layout) -> Array:
+    n_centers = len(layout.group_of)
+    centers = np.empty((n_centers, layout.values.shape[1]))
+    centers[layout.order[:n_centers]] = layout.values[:n_centers]
+    return frozen(centers)
+
+
+def arrangement_of(layout: Layout) -> Arrangement:
+    return Arrangement(
+        centers_of(layout),
+        layout.codes is not None,
+        layout.group_size if len(layout.group_drifts) > 1 else None,
+        layout.order[: len(layout.group_of)].copy(),
+        layout.drifts.copy(),
+        layout.group_drifts.copy(),
+    )
+
+
+def local_layout(given: Layout | Arrangement, frame: Frame) -> Layout:
+    if isinstance(given, Layout):
+        return given
+    layout = lay_out(given.centers, frame, given.screened, given.group_size, given.order)
+    layout.drifts[:] = given.drifts
+    layout.group_drifts[:] = given.group_drifts
+    return layout
 
 
 def recode(layout: Layout, frame: Frame) -> None:

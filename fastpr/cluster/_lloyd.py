@@ -6,15 +6,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import Array, frozen
+from fastpr._core.checks import Array
 from fastpr._core.moments import squared_errors
-from fastpr._core.points import Points
 from fastpr._core.progress import Progress
-from fastpr._core.sums import Totals, prepare_update
+from fastpr._core.sums import Totals, add_totals, totals_by_label
 from fastpr.cluster._layout import group_size_for
-from fastpr.cluster._passes import BOUND_BYTES, Assignment, Pass, centers_of, labels_in
+from fastpr.cluster._passes import BOUND_BYTES, Assignment, Pass, labels_in
+from fastpr.cluster._stopping import Tolerance, is_settled
 
-_Misfit: TypeAlias = tuple[float, int, int, float, Array]  # -error, place, label, weight, row
+_Misfit: TypeAlias = tuple[float, int, int]  # -error, place, label
 
 
 class Run(NamedTuple):
@@ -23,22 +23,29 @@ class Run(NamedTuple):
     shifts: list[float]
 
 
-def _worst_fitted(block: Block, turn: Pass, count: int) -> list[_Misfit]:
+def _worst_fitted(block: Block, turn: Pass, centers: Array, count: int) -> list[_Misfit]:
     """Up to `count` rows that are off their centres, worst first."""
     labels = labels_in(block, turn)
-    errors = squared_errors(block.points, centers_of(turn.layout), labels)
+    errors = squared_errors(block.points, centers, labels)
     if len(block.weights):
         errors[block.weights == 0] = 0
     cutoff = np.partition(errors, -count)[-count] if count < len(errors) else 0
     rows = np.flatnonzero(errors >= cutoff if cutoff else errors)
     rows = rows[np.argsort(-errors[rows], kind="stable")[:count]]
-    weights = block.weights[rows] if len(block.weights) else np.ones(len(rows))
-    taken = block.points.take(rows)
-    return list(zip(-errors[rows], block.start + rows, labels[rows], weights, taken, strict=True))
+    return list(zip(-errors[rows], block.start + rows, labels[rows], strict=True))
 
 
 def _worst_of(count: int, a: list[_Misfit], b: list[_Misfit]) -> list[_Misfit]:
     return sorted(a + b)[:count]
+
+
+def _totals_after(block: Block, turn: Pass, moves: dict[int, int], n_clusters: int) -> Totals:
+    """They are summed afresh, because a huge row that is taken out can take the digits with it."""
+    labels = labels_in(block, turn).copy()
+    for place, cluster in moves.items():
+        if 0 <= place - block.start < len(labels):
+            labels[place - block.start] = cluster
+    return totals_by_label(block.points, block.weights, labels, n_clusters)
 
 
 def repair(assignment: Assignment, totals: Totals) -> Totals | None:
@@ -49,20 +56,13 @@ def repair(assignment: Assignment, totals: Totals) -> Totals | None:
     empty, counts = np.flatnonzero(totals.counts == 0).tolist(), totals.counts.copy()
     # A cluster's last row stays, and each cluster can turn down one row in that way.
     merge = functools.partial(_worst_of, count)
-    moves: list[tuple[int, int, float, Array]] = []
-    for _, _, label, weight, row in assignment.source.reduce(
-        _worst_fitted, merge, assignment.last, count
-    ):
+    source, turn = assignment.source, assignment.last
+    moves: dict[int, int] = {}  # from a row's place to its new cluster
+    for _, place, label in source.reduce(_worst_fitted, merge, turn, assignment.centers, count):
         if len(moves) < len(empty) and counts[label] > 1:
             counts[label] -= 1
-            moves.append((empty[len(moves)], label, weight, row))
-    if not moves:
-        return None
-    targets, donors, weights, rows = map(np.array, zip(*moves, strict=True))
-    repaired = Totals(totals.sums.copy(), totals.counts.copy())
-    points = Points(frozen(rows))
-    prepare_update(points, frozen(weights), targets.astype(np.int32), donors, repaired)()
-    return repaired
+            moves[int(place)] = empty[len(moves)]
+    return source.reduce(_totals_after, add_totals, turn, moves, count) if moves else None
 
 
 def _form_groups(assignment: Assignment) -> None:
@@ -77,10 +77,10 @@ def lloyd(
     assignment: Assignment,
     centers: Array,
     max_iter: int,
-    tolerance: float,
+    tolerance: Tolerance = Tolerance(),  # noqa: B008
     progress: Progress = None,
 ) -> Run:
-    """Iterate until the centres' squared moves sum to at most `tolerance`.
+    """Iterate until the centres stand still, or their moves are within the tolerance.
 
     The assignment is left with the final centres and their labels.
     """
@@ -95,7 +95,7 @@ def lloyd(
         shifts.append(shift)
         if progress:
             progress(iteration / max_iter)
-        if shift == 0 or (shift <= tolerance and not repaired):
+        if shift == 0 or (not repaired and is_settled(assignment, shift, tolerance)):
             break
         if iteration == 1 < max_iter:  # no bound survives the first move, so groups form after it
             _form_groups(assignment)

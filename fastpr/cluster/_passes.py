@@ -1,6 +1,5 @@
 """Passes of assignment over any source of blocks: the driver's side, and each block's."""
 
-import copy
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,12 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastpr._core.blocks import Block, Source
-from fastpr._core.checks import Array, frozen
+from fastpr._core.checks import Array
 from fastpr._core.screen import Frame, encode
 from fastpr._core.sums import Totals, add_totals, empty_totals, prepare_update
 from fastpr.cluster._assign import Bounds, fresh_bounds, prepare_assign
 from fastpr.cluster._labels import block_inertia
-from fastpr.cluster._layout import Layout, lay_out, recode, screen_pays
+from fastpr.cluster._layout import (
+    Arrangement,
+    Layout,
+    arrangement_of,
+    centers_of,
+    lay_out,
+    local_layout,
+    recode,
+    screen_pays,
+)
 from fastpr.cluster._means import prepare_move
 
 BOUND_BYTES = 4  # a row keeps one for its label, one for its upper bound and one a group
@@ -30,7 +38,7 @@ class Space(NamedTuple):
 class Pass:
     number: int
     frame: Frame
-    layout: Layout
+    layout: Layout | Arrangement  # the second if the pass may travel
     has_labels: bool  # the last pass had the same clusters
     has_bounds: bool  # and the layout's drifts are all that changed since
     keeps_bounds: bool
@@ -45,8 +53,8 @@ class _State:
         self._codes: Array | None = None
         self._prepared: tuple[Callable[[], None], Callable[[], int], Array] | None = None
 
-    def _restart(self, block: Block, turn: Pass) -> None:
-        n_rows, layout = block.points.n_rows, turn.layout
+    def _restart(self, block: Block, turn: Pass, layout: Layout) -> None:
+        n_rows = block.points.n_rows
         if block.is_resident and layout.codes is not None and self._codes is None:
             self._codes = encode(block.points, turn.frame, by_row=True)
         self.totals = empty_totals(len(layout.group_of), block.points.n_features)
@@ -55,16 +63,17 @@ class _State:
 
     def step(self, block: Block, turn: Pass) -> int:
         """Assign the rows, and count those that changed cluster."""
+        layout = local_layout(turn.layout, turn.frame)
         has_labels = turn.has_labels and self.number == turn.number - 1
         has_bounds = has_labels and turn.has_bounds and len(self.bounds.lower)
         if turn.before is not None and not has_labels:
-            earlier = lay_out(turn.before, turn.frame, turn.layout.codes is not None)
+            earlier = lay_out(turn.before, turn.frame, layout.codes is not None)
             self.step(block, replace(turn, layout=earlier, has_labels=False, before=None))
             has_labels = True
         if not has_labels:
-            self._restart(block, turn)
+            self._restart(block, turn, layout)
         if not (has_bounds and self._prepared):
-            self._prepare(block, turn, bool(has_bounds))
+            self._prepare(block, turn, layout, bool(has_bounds))
         assert self._prepared
         (assign, update, previous), self.number = self._prepared, turn.number
         assign()
@@ -80,8 +89,8 @@ class _State:
     def drop_bounds(self) -> None:
         self.bounds = Bounds(self.bounds.labels, *[np.empty(0, np.float32)] * 2)
 
-    def _prepare(self, block: Block, turn: Pass, has_bounds: bool) -> None:
-        points, layout, self._prepared = block.points, turn.layout, None
+    def _prepare(self, block: Block, turn: Pass, layout: Layout, has_bounds: bool) -> None:
+        points, self._prepared = block.points, None
         if not has_bounds:
             self.bounds = fresh_bounds(points.n_rows, len(layout.group_drifts), self.bounds.labels)
         previous = np.empty_like(self.bounds.labels)
@@ -121,13 +130,6 @@ def runner_up_bounds(block: Block, turn: Pass) -> tuple[Array, Array, Array]:
     if not turn.keeps_bounds:
         state.drop_bounds()
     return found
-
-
-def centers_of(layout: Layout) -> Array:
-    n_centers = len(layout.group_of)
-    centers = np.empty((n_centers, layout.values.shape[1]))
-    centers[layout.order[:n_centers]] = layout.values[:n_centers]
-    return frozen(centers)
 
 
 def _inertia(block: Block, turn: Pass, centers: Array) -> float:
@@ -173,9 +175,11 @@ class Assignment:
 
     def next_pass(self) -> Pass:
         self._number += 1
-        source, layout, before = self.source, self.layout, self._before
-        if source.loses_state:  # it may need this pass's centres after they have moved
-            layout, self._before = copy.deepcopy(layout), self.centers
+        before = self._before
+        layout: Layout | Arrangement = self.layout
+        if self.source.loses_state:  # it may need this pass's centres after they have moved
+            layout = arrangement_of(self.layout)
+            self._before = layout.centers
         has = self._has_labels, self._has_bounds
         self.last = Pass(self._number, self.space.frame, layout, *has, self._keeps_bounds, before)
         self._has_labels = self._has_bounds = True

@@ -1,4 +1,7 @@
-"""New rows against fitted centres. A Dask array gives a lazy result."""
+"""New rows against fitted centres. A Dask array gives a lazy result.
+
+The centres are measured from the origin of the `Reading`, if it has one.
+"""
 
 import contextlib
 import functools
@@ -14,12 +17,14 @@ from fastpr._core.checks import (
     Array,
     as_floats,
     finite_extent,
+    frozen,
     greatest,
     result_type,
     single_pass_type,
     storage_type,
 )
 from fastpr._core.data import Data, is_dask
+from fastpr._core.integers import less_origin
 from fastpr._core.memory import require_memory
 from fastpr._core.norms import inverse_norms
 from fastpr._core.panels import NARROW
@@ -28,8 +33,7 @@ from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.screen import Frame, frame_for
 from fastpr.cluster._in_place import nearest_in_place
 from fastpr.cluster._labels import block_inertia, block_labels
-from fastpr.cluster._layout import Layout, lay_out, screen_pays
-from fastpr.cluster._passes import centers_of
+from fastpr.cluster._layout import screen_pays
 from fastpr.distance._matrix import cdist
 
 _LEAST_EXACT = 1e-280  # a smaller sum of squares may have lost terms to underflow
@@ -38,15 +42,15 @@ _RUN_ITEMS = 1 << 20  # a run is converted, checked and measured while it is in 
 
 def _against(
     rows: Any, sample_weight: Any, centers: Array, reading: Reading
-) -> tuple[Data, tuple[Frame, Layout] | None]:
-    """The rows and, if any count, the centres in their terms."""
+) -> tuple[Data, tuple[Frame, Array, bool] | None]:
+    """The rows and, if any count, the arguments of `block_labels`."""
     centers = as_floats(centers, FLOAT64, "cluster_centers_")
     data = Data(rows, sample_weight, reading, finite_extent(centers, "cluster_centers_"))
     if not data.n_rows:
         return data, None
     screened = screen_pays(data.n_rows, data.n_features, len(centers), 1)
     frame = frame_for(data.source.origin if screened else np.zeros(data.n_features), data.largest)
-    return data, (frame, lay_out(centers * data.scale, frame, screened))
+    return data, (frame, centers * data.scale, screened)
 
 
 def _few(width: int, reading: Reading) -> float:
@@ -63,7 +67,9 @@ def _in_place(
 
     `spare` is what else the tiles would have to do, in centres.
     """
-    if type(rows) is not np.ndarray or rows.ndim != 2 or reading.nodata:
+    if type(rows) is not np.ndarray or rows.ndim != 2:
+        return None
+    if reading.nodata or reading.origin is not None:
         return None
     (n_rows, width), count = rows.shape, len(centers)
     dtype = storage_type(rows) if reading.spherical else single_pass_type(rows)
@@ -98,12 +104,10 @@ def nearest_centers(rows: Any, centers: Array, reading: Reading) -> Any:
             labels[unsure] = _by_tiles(rows[unsure], centers, reading)
             return labels
     if is_dask(rows):
-        from fastpr._core.dask_blocks import by_lines
+        from fastpr._core.dask_arrays import map_rows
 
         label = functools.partial(nearest_centers, centers=centers.copy(), reading=reading)
-        return by_lines(rows).map_blocks(
-            label, drop_axis=rows.ndim - 1, meta=np.empty((0,) * (rows.ndim - 1), np.int32)
-        )
+        return map_rows(label, rows, None, np.int32)
     return _by_tiles(rows, centers, reading)
 
 
@@ -114,15 +118,16 @@ def _by_tiles(rows: Any, centers: Array, reading: Reading) -> Array:
 
 
 def final_centers_and_labels(data: Data, centers: Array, labels: Array | None) -> tuple[Array, Any]:
-    """In the user's units and shape. Labels that stayed on workers come back lazily."""
+    """In the user's units and shape, less any origin. Labels on workers come back lazily."""
     centers = (centers / data.scale).astype(data.precision, copy=False)
     if labels is None:
-        return centers, nearest_centers(data.rows, centers, Reading(*data.reading[:2]))
+        unscaled = data.reading._replace(scale=1.0, weight_scale=1.0)
+        return centers, nearest_centers(data.rows, centers, unscaled)
     return centers, labels.reshape(data.shape)
 
 
-def _block_score(block: Block, frame: Frame, layout: Layout) -> float:
-    return block_inertia(block, centers_of(layout), block_labels(block, frame, layout))
+def _block_score(block: Block, frame: Frame, centers: Array, screened: bool) -> float:
+    return block_inertia(block, frozen(centers), block_labels(block, frame, centers, screened))
 
 
 def inertia_of(rows: Any, sample_weight: Any, centers: Array, reading: Reading) -> float:
@@ -143,10 +148,10 @@ def inertia_of(rows: Any, sample_weight: Any, centers: Array, reading: Reading) 
 
 
 def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
-    """Each row's distance to each centre. Rows that are left out give masked rows."""
+    """Each row's distance to each centre. Rows that are left out give masked rows of NaN."""
     metric, dtype = "cosine" if reading.spherical else "euclidean", result_type(rows, centers)
     if is_dask(rows):
-        from fastpr._core.dask_blocks import map_rows
+        from fastpr._core.dask_arrays import map_rows
 
         measure = functools.partial(distances_to, centers=centers.copy(), reading=reading)
         return map_rows(measure, rows, len(centers), dtype)
@@ -157,7 +162,8 @@ def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
     plain, size = np.asarray(rows), max(len(centers), _RUN_ITEMS // rows.shape[1])
     try:
         for start in range(0, len(rows), size):
-            values, part = plain[start : start + size], out[start : start + size]
+            values = less_origin(plain[start : start + size], reading.origin)
+            part = out[start : start + size]
             if absent is None:
                 cdist(values, centers, metric, out=part)
             else:
@@ -166,8 +172,7 @@ def distances_to(rows: Any, centers: Array, reading: Reading) -> Any:
     except ValueError:
         _against(rows, None, centers, reading)  # names the row among them all
         raise
-    return (
-        out
-        if absent is None
-        else np.ma.array(out, mask=absent[:, None].repeat(len(centers), axis=1))
-    )
+    if absent is None:
+        return out
+    out[absent] = np.nan  # the next step of a pipeline may drop the mask
+    return np.ma.array(out, mask=absent[:, None].repeat(len(centers), axis=1), fill_value=np.nan)

@@ -16,6 +16,7 @@ from fastpr._core.progress import Progress
 from fastpr._core.sums import weights_of
 from fastpr.cluster._lloyd import lloyd
 from fastpr.cluster._passes import Assignment, Pass, labels_in, runner_up_bounds
+from fastpr.cluster._stopping import Tolerance
 from fastpr.distance._nearest import nearest
 
 # Chosen on birch1, cities, skin, letter and GloVe, to take about half of one scikit-learn fit.
@@ -25,6 +26,7 @@ _LEAST_GAIN = 3e-4
 _MOST_BREATHS = 100
 _JITTER = 0.3  # on the errors' logarithms, so that a breath that failed is not repeated
 _OFFSET = 0.01  # of a cluster's root-mean-square radius
+_MEASURED_ITEMS = 1 << 20
 
 
 def _by_cluster(block: Block, labels: Array, values: Array, n_clusters: int) -> Array:
@@ -42,15 +44,24 @@ def _errors(assignment: Assignment) -> Array:
     )
 
 
-def _block_uses(block: Block, turn: Pass) -> Array:
+def _block_uses(block: Block, turn: Pass, centers: Array) -> Array:
     labels, own, other = runner_up_bounds(block, turn)
-    return _by_cluster(block, labels, (other - own) * (other + own), len(turn.layout.group_of))
+    uses = ((other - own) * (other + own)).astype(np.float64)
+    # Beside a fill value, ordinary distances are too small for the bounds to tell apart.
+    unsure = np.flatnonzero(other <= own)
+    size = max(1, _MEASURED_ITEMS // centers.shape[1])
+    for start in range(0, len(unsure), size):
+        rows = unsure[start : start + size]
+        first, second = nearest(centers, block.points.take(rows), 2)[0].T * turn.frame.unit
+        uses[rows] = (second - first) * (second + first)
+    return _by_cluster(block, labels, uses, len(centers))
 
 
 def _uses(assignment: Assignment) -> Array:
     """Roughly how much the error would grow without each centre."""
     assignment.regroup()
-    return assignment.source.reduce(_block_uses, operator.add, assignment.next_pass())
+    turn = assignment.next_pass()
+    return assignment.source.reduce(_block_uses, operator.add, turn, assignment.centers)
 
 
 def _added(centers: Array, errors: Array, radii: Array, count: int, random: Any) -> Array:
@@ -75,7 +86,7 @@ def refine(
     assignment: Assignment,
     centers: Array,
     max_iter: int,
-    tolerance: float,
+    tolerance: Tolerance,
     random: Any,
     progress: Progress,
 ) -> Array:

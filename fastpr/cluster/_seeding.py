@@ -45,6 +45,7 @@ from fastpr._core.tile import pair
 
 _CHUNK_ROWS = 256  # a draw walks the chunks' totals, and then one chunk
 _GAIN_ROUNDING = 1 + 1e-3  # covers a task's float32 sum
+_UNDERFLOW = 2.0**-149  # the most that float32 loses of a light row's gain
 
 
 class _State(NamedTuple):
@@ -227,7 +228,7 @@ class _Seeder:
         _draw(1, 0, self.state, shares, self.rows, self.candidates)
         _mark(self.tasks, self.state.codes.size / 8, self.state, self.candidates, self.bounds)
         scale = _GAIN_ROUNDING / self.frame.unit**2
-        bounds = self.bounds.sum(axis=0).tolist()
+        bounds = (self.bounds.sum(axis=0) + _UNDERFLOW * len(self.state.closest)).tolist()
         best, best_gain, measured = 0, -1.0, 0
         for trial in sorted(range(len(shares)), key=bounds.__getitem__, reverse=True):
             if bounds[trial] * scale < best_gain:

@@ -9,15 +9,16 @@ import numpy as np
 from fastpr._core.blocks import Block, RowBlocks, Source
 from fastpr._core.checks import FLOAT32, FLOAT64, Array, as_floats, as_table, finite_extent, frozen
 from fastpr._core.data import Data
+from fastpr._core.integers import less_origin
 from fastpr._core.moments import squared_errors
 from fastpr._core.norms import inverse_norms, require_directions
 from fastpr._core.points import Points
 from fastpr._core.progress import Progress
 from fastpr._core.screen import Frame, frame_for
 from fastpr.cluster._labels import block_labels
-from fastpr.cluster._layout import Layout, lay_out, screen_pays
+from fastpr.cluster._layout import screen_pays
 from fastpr.cluster._lloyd import lloyd
-from fastpr.cluster._passes import Assignment, Space, centers_of
+from fastpr.cluster._passes import Assignment, Space
 from fastpr.cluster._seeding import greedy_rows, random_rows
 
 _ROUNDS, _OVERSAMPLING = 4, 2
@@ -39,12 +40,13 @@ def check_init(init: Any) -> None:
 def _given_centers(
     data: Data, space: Space, init: Any, n_centers: int | None
 ) -> tuple[Array, Space]:
-    centers = as_floats(as_table(init, "init"), FLOAT64, "init")
+    centers = as_table(init, "init")
     shape = n_centers or max(1, len(centers)), data.n_features
     if centers.shape != shape:
         raise ValueError(
             f"init must have shape (n_clusters, n_features) = {shape}, got {centers.shape}"
         )
+    centers = as_floats(less_origin(centers, data.reading.origin), FLOAT64, "init")
     extent = finite_extent(centers, "init")
     if data.spherical:
         centers, gains = inverse_norms(centers)
@@ -63,17 +65,16 @@ def _lowest(count: int, *parts: _Drawn) -> _Drawn:
 
 
 def _draw(
-    block: Block, frame: Frame, layout: Layout | None, count: int, seed: tuple[int, int]
+    block: Block, frame: Frame, centers: Array, screened: bool, count: int, seed: tuple[int, int]
 ) -> _Drawn:
     """Rows in proportion to weight times squared distance, as those of the lowest exponential keys.
 
     That needs no total over the blocks, so one pass is enough (Efraimidis and Spirakis).
     """
     masses = block.weights if len(block.weights) else np.ones(block.points.n_rows)
-    if layout is not None:
-        masses = masses * squared_errors(
-            block.points, centers_of(layout), block_labels(block, frame, layout)
-        )
+    if len(centers):
+        labels = block_labels(block, frame, centers, screened)
+        masses = masses * squared_errors(block.points, frozen(centers), labels)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         keys = (
             np.random.default_rng([*seed, block.start]).standard_exponential(len(masses)) / masses
@@ -83,11 +84,10 @@ def _draw(
     return _lowest(count, (keys[rows], block.points.take(rows)))
 
 
-def _weigh(block: Block, frame: Frame, layout: Layout) -> Array:
+def _weigh(block: Block, frame: Frame, centers: Array, screened: bool) -> Array:
     weights = block.weights if len(block.weights) else None
-    return np.bincount(block_labels(block, frame, layout), weights, len(layout.group_of)).astype(
-        FLOAT64
-    )
+    labels = block_labels(block, frame, centers, screened)
+    return np.bincount(labels, weights, len(centers)).astype(FLOAT64)
 
 
 def _scalable_centers(
@@ -96,26 +96,26 @@ def _scalable_centers(
     """Bahmani et al.'s k-means||: a few passes draw candidates, which are then clustered here."""
     frame = space.frame
 
-    def laid_out(rows: Array) -> Layout:
-        return lay_out(rows, frame, screen_pays(source.n_rows, source.n_features, len(rows), 1))
+    def against(rows: Array) -> tuple[Frame, Array, bool]:
+        return frame, rows, screen_pays(source.n_rows, source.n_features, len(rows), 1)
 
-    def draw(layout: Layout | None, count: int, turn: int) -> Array:
-        return source.reduce(
-            _draw, functools.partial(_lowest, count), frame, layout, count, (seed, turn)
-        )[1]
+    def draw(rows: Array, count: int, turn: int) -> Array:
+        merge = functools.partial(_lowest, count)
+        return source.reduce(_draw, merge, *against(rows), count, (seed, turn))[1]
 
+    no_rows = np.empty((0, source.n_features))
     if init == "random":
-        return np.resize(draw(None, n_centers, 0), (n_centers, source.n_features))
-    rows = draw(None, 1, 0)
+        return np.resize(draw(no_rows, n_centers, 0), (n_centers, source.n_features))
+    rows = draw(no_rows, 1, 0)
     for turn in range(1, _ROUNDS + 1):
-        rows = np.concatenate([rows, draw(laid_out(rows), _OVERSAMPLING * n_centers, turn)])
+        rows = np.concatenate([rows, draw(rows, _OVERSAMPLING * n_centers, turn)])
         if progress:
             progress((turn / (_ROUNDS + 1)) ** 2)
-    weights = source.reduce(_weigh, operator.add, frame, laid_out(rows))
+    weights = source.reduce(_weigh, operator.add, *against(rows))
     points, weights = Points(frozen(rows)), frozen(weights / weights.max())
     chosen = greedy_rows(points, weights, frame, n_centers, np.random.default_rng(seed), None)
     with Assignment(RowBlocks(points, weights), space) as candidates:
-        lloyd(candidates, rows[chosen], 30, 0.0)
+        lloyd(candidates, rows[chosen], 30)
         return candidates.centers
 
 
