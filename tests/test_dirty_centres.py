@@ -10,7 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastpr._core import data, streams
+from fastpr._core.blocks import RowBlocks
 from fastpr._core.checks import frozen
+from fastpr._core.moments import column_scatter
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.sums import empty_totals, means_of, prepare_update
 from fastpr.classify import PrototypeClassifier
@@ -113,6 +115,13 @@ def test_sums_are_rebuilt_when_huge_rows_that_cancelled_leave(n_rows):
     assert update() == 14
     assert_array_equal(means_of(totals, 2)[0], [0.1, 0.1])
     assert totals.counts.tolist() == [n_rows - 14, 14]
+
+
+def test_a_columns_scatter_when_a_run_begins_with_a_fill_value(rng):
+    X = rng.normal(size=(9000, 2))
+    X[0, 0] = F
+    found = column_scatter([RowBlocks(Points(frozen(X)))])
+    assert_allclose(found, (X.astype(np.longdouble).var(axis=0) * 9000).astype(float), rtol=1e-12)
 
 
 def test_rows_that_fill_empty_clusters_leave_no_trace():

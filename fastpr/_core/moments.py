@@ -32,6 +32,7 @@ from fastpr._core.terms import Squared
 from fastpr._core.tile import pair, row_strip
 
 _RUN_ROWS = 4096
+_LEAST_KEPT = 1 / 64  # of a run's squares, when the square of its sum is taken off
 _TASK_ITEMS = 1 << 16
 _CACHED_ROWS = 16  # read column strip by column strip, so few enough to stay in cache
 
@@ -74,7 +75,14 @@ def _block_moments(block: Block, origin: Array, unit: float) -> Moments:
     counts = np.minimum(points.n_rows - starts, _RUN_ROWS)[:, None]
     offsets = out[:, 0] / counts
     means = points.take(starts) * unit - origin + offsets
-    return _pooled(Moments(counts, means, out[:, 1] - offsets * out[:, 0]))
+    scatters = out[:, 1] - offsets * out[:, 0]
+    has_cancelled = scatters < _LEAST_KEPT * out[:, 1]
+    for run in np.flatnonzero(has_cancelled.any(axis=1)):  # its first row was far from the others
+        columns = np.flatnonzero(has_cancelled[run])
+        values = points.take(slice(starts[run], starts[run] + _RUN_ROWS)).T[columns] * unit
+        gaps = values - np.median(values, axis=1, keepdims=True)
+        scatters[run, columns] = gaps.var(axis=1) * counts[run]
+    return _pooled(Moments(counts, means, scatters))
 
 
 def _pooled(*parts: Moments) -> Moments:
