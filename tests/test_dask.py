@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import uuid
 
 import dask
 import dask.array as da
@@ -16,7 +17,7 @@ from fastpr._core import dask_blocks
 from fastpr._core.class_moments import class_moments
 from fastpr._core.pieces import Reading
 from fastpr.cluster import ISODATA, KMeans, approximate_linkage, isodata, kmeans
-from tests import oracles
+from tests import dirty, oracles
 
 N, D = 6000, 20
 
@@ -133,6 +134,25 @@ def test_class_moments(client, X):
     y = np.arange(N) % 3
     found = class_moments(da.from_array(X, 700), "full", y, 3)
     assert_allclose(found.scatters[1], np.cov(X[y == 1].T, ddof=0) * N / 3, atol=1e-8)
+
+
+def test_a_cluster_does_the_work_upstream_once(client, X, tmp_path):
+    def logged(block):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return (block * 100).astype(np.int64) + dirty.NANOSECONDS
+
+    whole = da.from_array(X, 2000).map_blocks(logged, meta=np.empty((0, 0), np.int64))
+    found = kmeans(whole[whole[:, 0] > dirty.NANOSECONDS], 3, max_iter=4, random_state=0)
+    assert len(list(tmp_path.iterdir())) == 3
+    assert_array_equal(np.bincount(found.labels.compute()), found.sizes)
+
+
+@pytest.mark.parametrize("chunks", [(2000, D), (2000, 7)])
+def test_a_cluster_checks_the_blocks(client, X, chunks):
+    rows = da.from_array(X, chunks).map_blocks(lambda block: block[1:], meta=X[:0])
+    for given in rows, rows.persist():
+        with pytest.raises(ValueError, match="a block of X has shape"):
+            kmeans(given, 3)
 
 
 def test_bad_rows_are_named(client, X):

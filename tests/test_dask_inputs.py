@@ -106,7 +106,6 @@ def counted(values, calls):
 @pytest.mark.parametrize("fit", [kmeans, isodata, approximate_linkage])
 def test_work_upstream_is_done_once(monkeypatch, tmp_path, fit, share):
     monkeypatch.setattr(dask_held, "_MEMORY_SHARE", share)
-    monkeypatch.setattr(dask_held, "_SPARE_DISK", 0)
     loads, plain_load, calls = [], dask_held._Folder.load, []
     monkeypatch.setattr(dask_held._Folder, "load", lambda *a: loads.append(0) or plain_load(*a))
     small, large = dirty.large_integers(300, 3)
@@ -124,9 +123,15 @@ def test_work_upstream_is_done_once(monkeypatch, tmp_path, fit, share):
     assert not list(tmp_path.iterdir())
 
 
+def test_masks_are_kept_on_disk(monkeypatch):
+    monkeypatch.setattr(dask_held, "_MEMORY_SHARE", 0)
+    found = kmeans(da.ma.masked_greater(da.from_array(X, 100), 2), 3, init=X[:3])
+    assert_array_equal(found.centers, kmeans(np.ma.masked_greater(X, 2), 3, init=X[:3]).centers)
+
+
 def test_blocks_that_fit_nowhere_are_computed_again(monkeypatch):
     monkeypatch.setattr(dask_held, "_MEMORY_SHARE", 0)
-    monkeypatch.setattr(dask_held, "_SPARE_DISK", np.inf)
+    monkeypatch.setattr(dask_held, "_DISK_SHARE", -1)
     calls = []
     found = kmeans(counted(X, calls), 3, init=X[:3])
     assert len(calls) > 3
@@ -206,7 +211,7 @@ MIXED_CLUSTER = """
     seeded = kmeans(rows, 30, max_iter=4, random_state=0).centers
     options = dict(host="127.0.0.1", dashboard_address=None, threads_per_worker=1)
     loopback = dict(dashboard_address="127.0.0.1:0")
-    with distributed.Client(n_workers=1, env=%r, scheduler_kwargs=loopback, **options) as client:
+    with distributed.Client(n_workers=1, env=ENV, scheduler_kwargs=loopback, **options) as client:
         assert client.submit(register_bytes).result() != register_bytes()
         for k in 30, 450:
             init = np.vstack([X[: k - 1], X[:1]])
@@ -228,4 +233,4 @@ def test_a_cluster_of_mixed_cpus(python, narrow_side):
 
     own = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": codegen.get_host_cpu_features()}
     client, workers = ({}, AVX2) if narrow_side == "workers" else (AVX2, own)
-    python(MIXED_CLUSTER % workers, **client)
+    python(MIXED_CLUSTER.replace("ENV", repr(workers)), **client)

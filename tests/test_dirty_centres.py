@@ -197,6 +197,17 @@ def test_isodata_keeps_one_row_of_fill_apart(rng, fill):
     assert_converged(X, found)
 
 
+def test_splits_stay_within_float32(rng):
+    X = rng.normal(size=(200, 2)).astype(np.float32)
+    X[20:, 0] = np.finfo(np.float32).max
+    assert_converged(X, isodata(X, 2, init=X[:1], split_std=5, merge_distance=0))
+
+
+def test_a_border_with_strays_does_not_set_isodatas_scale(rng):
+    X = np.vstack([np.zeros((3000, 3)), [[0.1, 0, 0]], three_groups(rng)[0] + 50])
+    assert isodata(X, 4, random_state=0).split_std == pytest.approx(1.5, rel=0.2)
+
+
 def test_isodatas_thresholds_follow_the_ordinary_rows():
     X = dirty.rows("fill_in_cells", 1500, 5)
     assert isodata(X, 8, random_state=0).merge_distance < 100

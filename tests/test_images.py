@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastpr._core.images import has_bands_first
+from fastpr._core.integers import EXACT_MIXTURE
 from fastpr._core.nodata import as_nodata, is_nodata
 from fastpr.cluster import approximate_linkage, isodata, kmeans, score_k
 from tests import dirty
@@ -74,6 +75,7 @@ def test_a_bad_band_axis_is_refused(shape, axis):
         ("i8", float(2**63), 2**63 - 1, 2**63 - 2),
         ("i8", 1.7e18, dirty.NANOSECONDS, dirty.NANOSECONDS + 1),
         ("i8", dirty.NANOSECONDS + 1, dirty.NANOSECONDS + 1, dirty.NANOSECONDS),
+        (EXACT_MIXTURE, dirty.NANOSECONDS + 1, dirty.NANOSECONDS + 1, dirty.NANOSECONDS),
         ("O", -3.40282e38, float(LOWEST), -3.39e38),
         ("?", 0, False, True),
     ],

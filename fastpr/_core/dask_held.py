@@ -7,7 +7,6 @@ for which the disk has no room either is computed again whenever it is needed.
 
 import functools
 import math
-import pickle
 import shutil
 import tempfile
 import uuid
@@ -27,8 +26,8 @@ from fastpr._core.memory import usable_bytes
 from fastpr._core.streams import is_mapped
 
 _MEMORY_SHARE = 1 / 8  # the work upstream needs memory too
-_MOST_BYTES = 2**34  # some systems do not tell their memory
-_SPARE_DISK = 2**31
+_MOST_BYTES = 2**29
+_DISK_SHARE = 1 / 2  # of the free space
 _Index: TypeAlias = tuple[int, ...]
 
 
@@ -52,20 +51,24 @@ class _Folder:
             Path(parent).mkdir(parents=True, exist_ok=True)
         self.path = Path(tempfile.mkdtemp(prefix="fastpr-", dir=parent))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self._least_free = shutil.disk_usage(self.path).free * (1 - _DISK_SHARE)
 
     def keep(self, most_bytes: float, block: Array) -> _Kept:
-        if block.nbytes <= most_bytes or is_mapped(block):
+        if block.nbytes <= most_bytes or is_mapped(block) or block.dtype.hasobject:
             return _Kept(block.shape, block)
-        if shutil.disk_usage(self.path).free < block.nbytes + _SPARE_DISK:
+        if shutil.disk_usage(self.path).free - block.nbytes < self._least_free:
             return _Kept(block.shape)
         name = uuid.uuid4().hex
-        with (self.path / name).open("wb") as file:
-            pickle.dump(block, file, pickle.HIGHEST_PROTOCOL)
+        np.save(self.path / f"{name}.npy", np.asarray(block))
+        if np.ma.is_masked(block):
+            np.save(self.path / f"{name}-mask.npy", np.ma.getmask(block))
         return _Kept(block.shape, file=name)
 
     def load(self, name: str) -> Array:
-        with (self.path / name).open("rb") as file:
-            return pickle.load(file)
+        """The files are mapped, so a pass copies nothing while the system has them cached."""
+        values: Array = np.load(self.path / f"{name}.npy", mmap_mode="r")
+        mask = self.path / f"{name}-mask.npy"
+        return np.ma.array(values, mask=np.load(mask, mmap_mode="r")) if mask.exists() else values
 
 
 def _on_each_block(

@@ -18,6 +18,7 @@ from fastpr._core.checks import (
     scale_for_squares,
     storage_type,
 )
+from fastpr._core.dask_input import is_lazy
 from fastpr._core.frames import as_array
 from fastpr._core.images import bands_last
 from fastpr._core.integers import find_origin, may_round
@@ -37,11 +38,6 @@ def is_spherical(metric: Any) -> bool:
 
 def is_dask(X: Any) -> bool:
     return type(X) is not np.ndarray and hasattr(X, "dask") and hasattr(X, "rechunk")
-
-
-def is_dask_frame(X: Any) -> bool:
-    """Whether it is a Dask DataFrame or Series."""
-    return type(X) is not np.ndarray and hasattr(type(X), "map_partitions")
 
 
 def lazily_checked(X: Any, name: str, takes_masks: bool = True) -> Any:
@@ -65,7 +61,7 @@ def computed_once(*arrays: Any) -> list[Any]:
 
 def as_rows(X: Any, images: bool = False) -> Any:
     """A table or, if allowed, an image: a plain, masked or Dask array, with nothing computed."""
-    if is_dask(X) or is_dask_frame(X):
+    if is_lazy(X):
         rows = lazily_checked(X, "X")
     elif isinstance(X, np.ma.MaskedArray):
         rows = X
@@ -85,7 +81,7 @@ def as_pixels(X: Any, band_axis: Any) -> Any:
 
 def whole_rows(X: Any) -> Any:
     """A plain or Dask table, for methods that cannot leave a row out."""
-    if is_dask(X) or is_dask_frame(X):
+    if is_lazy(X):
         return as_rows(lazily_checked(X, "X", takes_masks=False))
     return as_table(X, "X")
 
@@ -111,7 +107,7 @@ def _row_values(values: Any, name: str, stays_lazy: bool) -> Any:
     """Weights or targets as None, one number, or a plain, masked or Dask array."""
     if values is None or isinstance(values, REAL) or np.ma.isMaskedArray(values):
         return values
-    if is_dask(values) or is_dask_frame(values):
+    if is_lazy(values):
         lazy = lazily_checked(values, name)
         return lazy if stays_lazy else lazy.compute()
     return as_array(values)

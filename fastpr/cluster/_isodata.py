@@ -27,7 +27,9 @@ _PILOT_PASSES = 5
 # of its deviations apart, so a needless split merges again, and one that the rule makes does not.
 _SPLIT, _MERGE = 1.5, 1.8
 _SMALL_SHARE = 0.02  # of the mean size
-_OUT_OF_SCALE = 30  # times the deviation of the tight clusters that hold a quarter of the rows
+# Clusters this many times tighter than the median set the scale, if they hold this share of rows.
+_OUT_OF_SCALE, _TIGHT_SHARE = 100, 0.25
+_LEAST_DISTANCE = 0.3  # a Gaussian's mean distance is at least 0.8 of its deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,28 +80,32 @@ def _limits(min_clusters: Any, max_clusters: Any) -> tuple[int, float]:
     return fewest, most
 
 
-def _typical(deviations: Array, sizes: Array) -> float:
-    """The median of the clusters' deviations, unless it says nothing of where most rows are.
+def _typical(deviations: Array, distances: Array, sizes: Array) -> float:
+    """The median of the clusters' deviations, unless it says nothing of where the rows are.
 
     A few rows with fill values can take most of the centres, and make those clusters enormous.
     """
-    order = np.argsort(deviations)
-    order = order[deviations[order] > 0]  # lone rows and repeats say nothing of the scale
-    if not len(order):
-        return 0.0
-    median = float(np.median(deviations[order]))
-    cumulative = np.cumsum(sizes[order])
-    of_rows = float(deviations[order[np.searchsorted(cumulative, cumulative[-1] / 4)]])
-    return of_rows if median > _OUT_OF_SCALE * of_rows else median
+    spread = deviations[deviations > 0]  # lone rows and repeats say nothing of the scale
+    median = float(np.median(spread)) if len(spread) else 0.0
+    # Nor do repeats with a few strays, whose mean distance is far below their deviation.
+    is_tight = (deviations * _OUT_OF_SCALE < median) & (distances > _LEAST_DISTANCE * deviations)
+    if sizes[is_tight].sum() < _TIGHT_SHARE * sizes.sum():
+        return median
+    return float(np.median(deviations[is_tight]))
 
 
-def _pilot(data: Data, space: Space, centers: Array) -> tuple[float, float]:
-    """A typical cluster's largest standard deviation after a short K-means, and the mean size."""
+def _pilot(data: Data, space: Space, centers: Array) -> dict[str, float]:
+    """The default thresholds, in the user's units, from a short K-means."""
     with Assignment(data.source, space) as assignment:
         totals = lloyd(assignment, centers, _PILOT_PASSES).totals
-        widest = spreads(assignment, totals)[0].max(axis=1)
+        deviations, distances = spreads(assignment, totals)
         sizes = weights_of(totals, data.n_features)
-    return _typical(widest, sizes), float(sizes.mean()) / data.weight_scale
+    typical = _typical(deviations.max(axis=1), distances, sizes) / data.scale
+    return {
+        "min_size": _SMALL_SHARE * float(sizes.mean()) / data.weight_scale,
+        "split_std": _SPLIT * typical,
+        "merge_distance": _MERGE * typical,
+    }
 
 
 def isodata(
@@ -194,14 +200,10 @@ def isodata(
             seeds, _ = first_centers(
                 data, space, "k-means++", min(n_first, data.n_rows), np.random.default_rng(0), None
             )
-        typical, size = _pilot(data, space, seeds)
-        lengths = {
-            "split_std": _SPLIT * typical / data.scale,
-            "merge_distance": _MERGE * typical / data.scale,
-        }
+        defaults = _pilot(data, space, seeds)
         if min_size is None:
-            most_widening = _SPLIT * typical
-        thresholds = {"min_size": _SMALL_SHARE * size, **lengths, **thresholds}
+            most_widening = defaults["split_std"] * data.scale
+        thresholds = defaults | thresholds
     min_size, split_std, merge_distance = (thresholds[name] for name in given)
     scaled = min_size, split_std * data.scale, merge_distance * data.scale
     rules = Rules(

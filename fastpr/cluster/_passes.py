@@ -26,6 +26,7 @@ from fastpr.cluster._layout import (
 from fastpr.cluster._means import prepare_move
 
 BOUND_BYTES = 4  # a row keeps one for its label, one for its upper bound and one a group
+_LARGEST_NARROW = float(np.finfo(np.float32).max)
 
 
 class Space(NamedTuple):
@@ -154,7 +155,8 @@ class Assignment:
     def place(self, centers: Array, passes: int = 6) -> None:
         """Start again with other clusters, for about this many passes."""
         self.screened = screen_pays(self.source.n_rows, centers.shape[1], len(centers), passes)
-        centers = centers.astype(np.float32) if self.space.narrow else centers
+        if self.space.narrow:  # a split beside float32's limit may step past it
+            centers = centers.clip(-_LARGEST_NARROW, _LARGEST_NARROW).astype(np.float32)
         self._adopt(lay_out(centers, self.space.frame, self.screened))
         self._has_labels, self._before = False, None
 

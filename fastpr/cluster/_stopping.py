@@ -16,10 +16,10 @@ from fastpr._core.points import Points
 from fastpr.cluster._passes import Assignment, Pass, labels_in
 
 _SAMPLE_ROWS = 512
-# The most variance for each centre, in errors of a closely fitted row. It is about 40 for the
-# world's cities in 1,000 clusters, and less for most real data.
-_FAIR_VARIANCE = 64
-_STRICTER = 0.01  # a close row's error is no bound on the tightest cluster's
+# The most variance for each centre, in errors of a closely fitted row. The world's cities, which
+# are very unevenly spread, come near to this, and most real data stays far below it.
+_FAIR_VARIANCE = 128
+_LEAST_VARIANCE = 0.01  # in those errors, which are no bound on the tightest cluster's
 
 
 class Tolerance(NamedTuple):
@@ -56,5 +56,9 @@ def is_settled(assignment: Assignment, shift: float, tolerance: Tolerance) -> bo
     if not shift <= tolerance.share * tolerance.variance:
         return False
     close = _close_error(assignment)
-    is_fair = tolerance.variance <= _FAIR_VARIANCE * len(assignment.layout.group_of) * close
-    return is_fair or shift <= tolerance.share * _STRICTER * close
+    fair = _FAIR_VARIANCE * len(assignment.layout.group_of) * close
+    if tolerance.variance <= fair:
+        return True
+    # The rule tightens by degrees, so that data just past the limit takes about as many iterations.
+    variance = max(fair * (fair / tolerance.variance) ** 3, _LEAST_VARIANCE * close)
+    return shift <= tolerance.share * variance
