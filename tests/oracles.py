@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from tests import dirty
+
 
 def blobs(rng, n_rows, n_features, n_blobs=12, dtype=np.float64):
     centers = 2 * rng.normal(size=(n_blobs, n_features))
@@ -43,6 +45,55 @@ def distances(A, B, metric="euclidean", p=2, w=None, V=None, VI=None, sample=Non
     p = {"cityblock": 1, "chebyshev": math.inf}.get(metric, p)
     norms = _norms(abs(gaps) * (w > 0 if p == math.inf else w ** (1 / p)), p)
     return norms**2 if metric == "sqeuclidean" else norms
+
+
+def _whitening(sample, VI):
+    """The matrix that whitens rows of Decimals, by Cholesky's method."""
+    if VI is None:
+        centred = sample - sample.sum(axis=0) / len(sample)
+        rest = centred.T @ centred / (len(sample) - 1)
+    else:
+        rest = (dirty.exact(VI) + dirty.exact(VI).T) / 2
+    lower, inverse = 0 * rest, dirty.exact(np.eye(len(rest)))
+    for at in range(len(rest)):
+        lower[:, at] = rest[:, at] / rest[at, at].sqrt()
+        rest = rest - np.outer(lower[:, at], lower[:, at])
+        inverse[at] = (inverse[at] - lower[at, :at] @ inverse[:at]) / lower[at, at]
+    return inverse.T if VI is None else lower
+
+
+def _long(decimals):
+    return np.vectorize(lambda value: np.longdouble(str(value)), [np.longdouble])(decimals)
+
+
+def precise_distances(A, B, metric="euclidean", p=2, w=1, VI=None, sample=None):
+    """As long doubles, which hold 64-bit integers. Scales and whitening are in Decimals."""
+    with dirty.precise():
+        sample = dirty.exact(B if sample is None else sample)
+        if metric == "mahalanobis":
+            matrix = _whitening(sample, VI)
+            gaps = (dirty.exact(A) @ matrix)[:, None] - dirty.exact(B) @ matrix
+            return np.sqrt((gaps * gaps).sum(axis=-1).astype(float).astype(np.longdouble))
+        if metric == "seuclidean":
+            centred = sample - sample.sum(axis=0) / len(sample)
+            w = _long((len(sample) - 1) / (centred * centred).sum(axis=0))
+    A, B = np.asarray(A).astype(np.longdouble), np.asarray(B).astype(np.longdouble)
+    w = np.ones(A.shape[1], np.longdouble) * w
+    if metric in ("cosine", "correlation", "abs_correlation"):
+        if metric != "cosine":
+            A, B = A - A[:, [w.argmax()]], B - B[:, [w.argmax()]]
+            A, B = (rows - (rows @ w / w.sum())[:, None] for rows in (A, B))
+        A, B = (rows / np.sqrt(rows**2 @ w)[:, None] for rows in (A, B))
+        r = (A * w) @ B.T
+        return (1 - (abs(r) if metric == "abs_correlation" else r)).clip(0)
+    gaps = abs(A[:, None] - B)
+    if metric == "hamming":
+        return (gaps != 0) @ w / w.sum()
+    if metric in ("cityblock", "chebyshev"):
+        return gaps @ w if metric == "cityblock" else gaps.max(axis=-1)
+    if p != 2:
+        return _norms(gaps * w ** (1 / p), p)
+    return gaps * gaps @ w if metric == "sqeuclidean" else np.sqrt(gaps * gaps @ w)
 
 
 def squared_distances(X, centers):
@@ -134,23 +185,31 @@ def _merged_row(D, sizes, a, b, method, beta):
     }[method]()
 
 
-def replay(Z, D, method, beta=-0.25, squared=False, weights=None):
-    """Asserts that each merge joined a closest pair, at its height. `D` is square."""
+def replay(Z, D, method, beta=-0.25, squared=False, weights=None, floor=0):
+    """Asserts that each merge joined a closest pair, at its height.
+
+    `D` is square, and its type is the arithmetic's. Heights may be out by `floor` at any size.
+    """
     n = len(D)
-    sizes = np.ones(n) if weights is None else np.array(weights, float)
+    sizes = np.ones(n, D.dtype) if weights is None else np.array(weights, D.dtype)
     power = 2 if squared or method in ("centroid", "median", "ward") else 1
     D = D**power * (2 / np.add.outer(1 / sizes, 1 / sizes) if method == "ward" else 1)
-    slack, slots, counts = 1e-13 * D.max(), dict(enumerate(range(n))), np.ones(n)
+    slots, counts = dict(enumerate(range(n))), np.ones(n)
     np.fill_diagonal(D, np.inf)
+    least = D.min(axis=1)
     assert Z.shape == (n - 1, 4)
     for step, (left, right, height, count) in enumerate(Z):
         a, b = slots.pop(left), slots.pop(right)
         assert left < right
         assert count == counts[a] + counts[b]
-        for value in height**power, D.min():
-            assert abs(value - D[a, b]) <= 1e-10 * D[a, b] + slack, f"merge {step}"
+        for value in D.dtype.type(height) ** power, least.min():
+            assert abs(value - D[a, b]) <= 1e-10 * D[a, b] + floor, f"merge {step}"
+        is_stale = (least < np.inf) & ((D[a] == least) | (D[b] == least))
+        is_stale[[a, b]] = True
         D[a] = D[:, a] = _merged_row(D, sizes, a, b, method, beta)
         D[b] = D[:, b] = D[a, a] = np.inf
+        least = np.minimum(least, D[a])
+        least[is_stale] = D[is_stale].min(axis=1)
         slots[n + step], sizes[a], counts[a] = a, sizes[a] + sizes[b], count
 
 

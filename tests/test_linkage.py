@@ -123,7 +123,8 @@ def test_other_metrics_replay(rng, metric, options, d, method, tight):
     X = oracles.blobs(rng, 420, d).round(0 if metric == "hamming" else 9)
     options = {"w": rng.random(d)} if "w" in options else options
     Z = linkage(X, method, metric, max_memory=least_memory(X) if tight else None, **options)
-    oracles.replay(Z, oracles.distances(X, X, metric, sample=X, **options).clip(0), method)
+    true = oracles.distances(X, X, metric, sample=X, **options).clip(0)
+    oracles.replay(Z, true, method, floor=1e-13 * true.max())
 
 
 @pytest.mark.parametrize("method", ["single", "average"])

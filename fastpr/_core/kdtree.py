@@ -184,7 +184,7 @@ def _build_levels(job: Job, tree: KDTree, work: _Workspace, top: int, bottom: in
 
 
 def build_tree(X: Array, scales: Array | None = None) -> KDTree:
-    """`scales` weighs the features in the choice of each split's axis."""
+    """`scales` weighs the features in the choice of each split's axis, and any residues alike."""
     n_rows, width = X.shape
     depth = ((n_rows - 1) // LEAF_ROWS).bit_length()
     nodes = 2 << depth
@@ -201,7 +201,7 @@ def build_tree(X: Array, scales: Array | None = None) -> KDTree:
         np.empty((2, width, n_rows)),
         np.empty((2, n_rows), np.int64),
         np.empty(n_rows),
-        np.ones(width) if scales is None else scales,
+        np.ones(width) if scales is None else np.resize(scales, width),
     )
     work.columns[0], work.rows[0] = X.T, np.arange(n_rows)
     level_cost = n_rows * (1.5 + width / 3)

@@ -33,11 +33,13 @@ class Rule(Protocol):
 class Weighted(NamedTuple):
     """The total over the sum of the values. With inverse weights, that is Ward's cost.
 
-    A row whose value is NaN is never found.
+    A row whose value is NaN is never found. A search on a tree writes `runners_up`, unless that
+    is empty: for each query, a lower bound on the cost of all rows but the one found.
     """
 
     values: Field
     nodes: Field = NO_NODES
+    runners_up: Field = NO_NODES
 
     def cost(self, total: Value, a: Value, b: Value) -> Value:
         return total / (a + b)

@@ -173,6 +173,31 @@ class Product(NamedTuple):
         return total
 
 
+class Extended(NamedTuple):
+    """Another term, between rows that float64 alone would round, such as large integers.
+
+    An extended row is twice as wide: its rounded values, and then the residue that rounding took
+    from each. The loops give `inner` the difference of the values plus that of the residues.
+    """
+
+    inner: Field
+
+    @property
+    def scales(self) -> Field:
+        return self.inner.scales
+
+    def reduce(self, walk: Walk) -> list[Value]:
+        return self.inner.reduce(walk)
+
+    def finish(self, total: Value) -> Value:
+        return self.inner.finish(total)
+
+
+def inner_term(term: Term) -> Term:
+    """The term that says which metric it is, whether or not the rows are extended."""
+    return term.inner if isinstance(term, Extended) else term
+
+
 def add_pair_products(total: Value, a: Value, b: Value) -> Value:
     """For each word, total + a.low * b.low + a.high * b.high."""
     b = full(b, I32, LANES_32)

@@ -6,6 +6,7 @@ de Geijn's matrix multiplication.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from numba import types
 
@@ -28,7 +29,7 @@ from fastpr._core.simd import (
     when,
 )
 from fastpr._core.target import COLUMNS, LANES_32, LANES_64
-from fastpr._core.terms import Combine, Step, Term
+from fastpr._core.terms import Combine, Extended, Step, Term
 
 # float32 sums restart after a run of features, and go into float64 after a stretch of runs. So a
 # term is rounded at most 160 times, which is within 1e-5.
@@ -130,6 +131,15 @@ def tile(
     `lanes_at(feature)` is the vector, and `others_at(feature, vector)` gives what it meets.
     `zeros` has a vector for each other row, of the type to compute in.
     """
+    if isinstance(term, Extended):
+        half = width // 2
+
+        def gaps_at(feature: Value, _: Value) -> list[Value]:
+            a, residue = lanes_at(feature), lanes_at(half + feature)
+            others = zip(others_at(feature, a), others_at(half + feature, residue), strict=True)
+            return [(b - a) + (b_residue - residue) for b, b_residue in others]
+
+        return tile(term.inner, half, lambda _: zeros[0], gaps_at, zeros)
 
     def run(step: Step, first: Operand, stop: Operand) -> list[Value]:
         totals = [Variable(zero) for zero in zeros]
@@ -203,6 +213,9 @@ def read_block_ahead(rows: Memory, start: Value, at: Value) -> None:
 
 def pair(term: Term, width: Value, a: Strip, b: Strip, element: Element = F64) -> Value:
     """The term's total for one pair of rows, with the features in the lanes."""
+    if isinstance(term, Extended):
+        half = width // 2
+        return extended_pair(term.inner, half, (a, _moved(a, half)), (b, _moved(b, half)))
 
     def walk(step: Step, combine: Combine) -> list[Value]:
         def advance(total: Variable, at: Value, mask: Value | None) -> None:
@@ -227,6 +240,21 @@ def pair(term: Term, width: Value, a: Strip, b: Strip, element: Element = F64) -
         return [total.value.fold(combine)]
 
     return term.reduce(walk)[0]
+
+
+def _moved(read: Strip, offset: Value) -> Strip:
+    return lambda at, lanes, mask: read(offset + at, lanes, mask)
+
+
+def extended_pair(
+    term: Term, width: Value, a: tuple[Strip, Strip], b: tuple[Strip, Strip]
+) -> Value:
+    """As `pair`, for rows that each come as values and their residues."""
+
+    def gap(*place: Any) -> Value:
+        return (a[0](*place) - b[0](*place)) + (a[1](*place) - b[1](*place))
+
+    return pair(term, width, gap, lambda _at, lanes, _mask: full(0, F64, lanes))
 
 
 @traced(types.float64)

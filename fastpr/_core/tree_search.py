@@ -24,7 +24,7 @@ from fastpr._core.neighbors import (
     sort_heaps,
 )
 from fastpr._core.progress import Progress
-from fastpr._core.rules import Rule
+from fastpr._core.rules import Rule, Weighted
 from fastpr._core.simd import (
     F64,
     I64,
@@ -37,10 +37,11 @@ from fastpr._core.simd import (
     maximum,
     minimum,
     traced,
+    when,
     where,
 )
 from fastpr._core.target import LANES_64
-from fastpr._core.terms import Term
+from fastpr._core.terms import Extended, Term
 from fastpr._core.tile import pack, panel_size, panel_tile, row_starts, tile
 
 PACKET = max(4, LANES_64)
@@ -57,6 +58,7 @@ class _Packet(NamedTuple):
     totals: Field  # [k][lane], ascending. With heaps, only the entry to beat.
     rows: Field
     leaf_totals: Field  # [point][lane]
+    runners_up: Field  # see `Weighted`
 
 
 def _last(packet: _Packet) -> tuple[Value, Value]:
@@ -82,27 +84,50 @@ def _open_packet(queries: Memory, packet: _Packet, rule: Rule | None, heaps: Hea
         members = packet.members.load(0, PACKET)
         packet.totals.store(0, heaps.totals.gather(members))
         packet.values.store(0, rule.values.gather(members))
+        packet.runners_up.store(0, full(math.inf, F64, PACKET))
+
+
+def _box_bound(term: Term, tree: KDTree, node: Value, packet: _Packet) -> Value:
+    width, zero = tree.points.shape[1], full(0, F64, PACKET)
+
+    def sides_at(feature: Value) -> tuple[Value, Value]:
+        at = 2 * width * node + feature
+        return tree.boxes[at], tree.boxes[at + width]
+
+    def lanes_at(feature: Value) -> Value:
+        return packet.panel.load(feature * PACKET, PACKET)
+
+    def nearest_in_box(feature: Value, query: Value) -> list[Value]:
+        low, high = sides_at(feature)
+        return [minimum(maximum(query, low), high)]
+
+    def least_gap(feature: Value, _: Value) -> list[Value]:
+        """A residue can narrow the gap of the values, so the two are bounded together."""
+        places = feature, width // 2 + feature
+        query, residue = map(lanes_at, places)
+        (low, high), (least, most) = map(sides_at, places)
+        below = (low - query) + (least - residue)
+        above = (query - high) + (residue - most)
+        return [maximum(maximum(below, above), 0)]
+
+    if isinstance(term, Extended):
+        return tile(term.inner, width // 2, lambda _: zero, least_gap, [zero])[0]
+    return tile(term, width, lanes_at, nearest_in_box, [zero])[0]
 
 
 @traced(types.boolean)
 def _may_improve(
     term: Term, tree: KDTree, node: Value, packet: _Packet, rule: Rule | None
 ) -> Value:
-    width = tree.points.shape[1]
-
-    def nearest_in_box(feature: Value, query: Value) -> list[Value]:
-        at = 2 * width * node + feature
-        return [minimum(maximum(query, tree.boxes[at]), tree.boxes[at + width])]
-
-    def lanes_at(feature: Value) -> Value:
-        return packet.panel.load(feature * PACKET, PACKET)
-
-    [bound] = tile(term, width, lanes_at, nearest_in_box, [full(0, F64, PACKET)])
+    bound = _box_bound(term, tree, node, packet)
     if rule is None:
         return precedes(bound, tree.first_rows[node], *_last(packet)).any()
-    return (
-        rule.cost(bound, packet.values.load(0, PACKET), rule.nodes[node]) < _last(packet)[0]
-    ).any()
+    cost = rule.cost(bound, packet.values.load(0, PACKET), rule.nodes[node])
+    may_improve = (cost < _last(packet)[0]).any()
+    if isinstance(rule, Weighted):
+        with when(~may_improve):
+            packet.runners_up.store(0, minimum(cost, packet.runners_up.load(0, PACKET)))
+    return may_improve
 
 
 @traced()
@@ -110,6 +135,7 @@ def _keep_cheapest(
     term: Term, tree: KDTree, start: Value, stop: Value, packet: _Packet, rule: Rule
 ) -> None:
     best, rows = map(Variable, _last(packet))
+    runners_up = Variable(packet.runners_up.load(0, PACKET))
     members, values = packet.members.load(0, PACKET), packet.values.load(0, PACKET)
     for first in loop(start, stop, _LEAF_COLUMNS):
         starts = row_starts(tree.points, first, stop)
@@ -117,10 +143,14 @@ def _keep_cheapest(
         for column, total in enumerate(totals):
             row = minimum(first + column, stop - 1)
             cost = where(members.equals(row), math.inf, rule.cost(total, values, rule.values[row]))
+            if isinstance(rule, Weighted):  # a ragged edge offers its last row again
+                loser = where(rows.value.equals(row), math.inf, maximum(best.value, cost))
+                runners_up.value = minimum(loser, runners_up.value)
             rows.value = where(cost < best.value, row, rows.value)
             best.value = minimum(cost, best.value)
     packet.totals.store(0, best.value)
     packet.rows.store(0, rows.value)
+    packet.runners_up.store(0, runners_up.value)
 
 
 @traced(types.int64)
@@ -168,9 +198,12 @@ def _prefetch_ahead(queries: Memory, order: Memory, first: Value, heaps: Heaps) 
 
 
 @traced()
-def _close_packet(packet: _Packet, size: Value, heaps: Heaps) -> None:
+def _close_packet(packet: _Packet, size: Value, rule: Rule | None, heaps: Heaps) -> None:
     k = heaps.totals.shape[1]
     for lane in loop(0, size):
+        if isinstance(rule, Weighted):
+            with when(rule.runners_up.size > 0):
+                rule.runners_up[packet.members[lane]] = packet.runners_up[lane]
         for rank in loop(0, k):
             for target, source in zip(heaps, (packet.totals, packet.rows), strict=True):
                 target[packet.members[lane] * k + rank] = source[rank * PACKET + lane]
@@ -235,6 +268,7 @@ def _search(
         scratch(job, entries, np.float64),
         scratch(job, entries, np.int64),
         scratch(job, LEAF_ROWS * PACKET, np.float64),
+        scratch(job, PACKET, np.float64),
     )
     pending = scratch(job, tree.depth + PACKET + 3, np.int64)
     for task in job:
@@ -274,7 +308,7 @@ def _search(
                     _insert(packet, first_lane(hits), tree.rows[start + first_lane(hits)])
                     hits &= hits - 1
             if listed:
-                _close_packet(packet, size, heaps)
+                _close_packet(packet, size, rule, heaps)
         visits[task] = visited
 
 

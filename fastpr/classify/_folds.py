@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from fastpr._core.checks import FLOAT64, INTEGER, Array, as_count, as_floats
 from fastpr._core.frames import as_array, frame_library
-from fastpr.cluster._hierarchy.duplicates import first_equals
+from fastpr.distance._duplicates import first_equals
 
 Splits = list[tuple[Array, Array]]
 _FOLDS = 5

@@ -16,6 +16,7 @@ from fastpr._core.checks import (
     extent_of,
     require_samples,
 )
+from fastpr._core.column_names import named_like
 from fastpr._core.estimator import Classifier
 from fastpr._core.labels import as_labels
 from fastpr._core.memory import require_memory
@@ -37,14 +38,19 @@ def _own_copy(table: Array) -> Array:
         and extent_of(rows := as_floats(table, FLOAT64, "X")).largest < 2**53
     ):
         return rows
-    return table.copy(order="C")
+    return named_like(table.copy(order="C"), table)
+
+
+def _index_of(rows: Array) -> Index:
+    return Index(rows, is_kept=rows.dtype in (np.float32, np.float64))
 
 
 class KNeighborsClassifier(Classifier):
     """The vote of the k nearest training rows: a drop-in for scikit-learn's on dense data.
 
     Of rows that are equally near, the lowest counts first. Of classes that tie in the vote, the one
-    with the nearest row wins, and `predict_proba` shows that in its last digit.
+    with the nearest row wins, and `predict_proba` shows that in its last digit. A parameter that
+    is set after `fit` applies to the next prediction.
 
     Parameters
     ----------
@@ -63,7 +69,9 @@ class KNeighborsClassifier(Classifier):
 
     Attributes
     ----------
-    classes_, n_samples_fit_, n_features_in_, feature_names_in_
+    classes_ : ndarray
+        Assign as many others to rename the classes.
+    n_samples_fit_, n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -93,32 +101,40 @@ class KNeighborsClassifier(Classifier):
             raise ValueError(f"p belongs to metric='minkowski', but the metric is {self.metric!r}")
         return ({"p": self.p} if self.metric == "minkowski" else {}) | (self.metric_params or {})
 
-    def _index_of(self, rows: Array) -> Index:
-        return Index(rows, self.metric, self._options(), rows.dtype in (np.float32, np.float64))
+    def _check_weights(self) -> None:
+        if not callable(self.weights):
+            as_choice(self.weights or "uniform", "weights", ("uniform", "distance"))
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep a copy of the rows."""
         as_count(self.n_neighbors, "n_neighbors"), as_count(self.leaf_size, "leaf_size")
         as_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
-        if not callable(self.weights):
-            as_choice(self.weights or "uniform", "weights", ("uniform", "distance"))
+        self._check_weights()
         rows = _own_copy(_table(X))
         classes, codes, _ = as_labels(self._class_targets(y), len(rows))
         require_samples(rows)
-        index = self._index_of(rows)
-        index.nearest(rows[:0], 1)  # checks the rows and the metric
+        index = _index_of(rows)
+        index.nearest(rows[:0], 1, self.metric, self._options())  # checks the rows and the metric
         self._note_columns(X, rows.shape[1])
         self._rows, self._codes, self._index = rows, codes, index
-        self.classes_, self.n_samples_fit_ = classes, len(rows)
+        self.classes_ = classes
+        self._n_classes = len(classes)
         return self
 
+    @property
+    def n_samples_fit_(self) -> int:
+        """The number of training rows."""
+        return len(self._rows)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_index"}
+        state = super().__getstate__()
+        return {name: state[name] for name in state if name not in ("_index", "_n_classes")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_rows" in state:
-            self._index = self._index_of(self._rows)
+            self._index = _index_of(self._rows)
+            self._n_classes = int(self._codes.max()) + 1
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -130,11 +146,18 @@ class KNeighborsClassifier(Classifier):
             raise ValueError(f"n_neighbors={k} is too many for n_samples={self.n_samples_fit_}")
         is_limited = self.n_jobs is not None and self.n_jobs >= 0
         with threads(self.n_jobs) if is_limited else contextlib.nullcontext():
-            found = self._index.nearest(None if X is None else self._new_rows(X, None, _table), k)
+            queries = None if X is None else self._new_rows(X, None, _table)
+            found = self._index.nearest(queries, k, self.metric, self._options())
         return found if return_distance else found[1]
 
     def _vote(self, X: Any, with_shares: bool) -> Array:
+        self._check_weights()
         (distances, rows), weights = self.kneighbors(X), None
+        if np.shape(self.classes_) != (self._n_classes,):
+            raise ValueError(
+                f"classes_ must name the {self._n_classes} classes of the fit, in their order, but "
+                f"has shape {np.shape(self.classes_)}: fit again to change the classes"
+            )
         if callable(self.weights):
             weights = np.asarray(self.weights(distances), float)
             is_sound = weights.shape == rows.shape and (weights >= 0).all()
@@ -151,7 +174,8 @@ class KNeighborsClassifier(Classifier):
 
     def predict(self, X: ArrayLike | None) -> Array:
         """Each row's class. With None, each training row's by its neighbours alone."""
-        return self._named(self._vote(X, False))
+        winners = self._vote(X, False)
+        return np.asarray(self.classes_).take(winners)
 
     def predict_proba(self, X: ArrayLike | None) -> Array:
         """Each class's share of the vote."""

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
-from fastpr._core.checks import Array, as_floats, frozen
+from fastpr._core.checks import Array, as_floats, extent_of, frozen
+from fastpr._core.integers import EXACT_FLOAT64, EXACT_MIXTURE, may_round
 from fastpr._core.jit import Kernel
 from fastpr._core.launch import Job
 from fastpr._core.progress import Progress
 from fastpr._core.terms import Product
 from fastpr.distance._fill import Grid, first_column, grid_for, place_of, task_area
-from fastpr.distance._operands import Operands
+from fastpr.distance._operands import Operands, residues_of
 from fastpr.distance._problem import Problem
 
 
@@ -79,14 +80,29 @@ class Custom(Problem):
 _PYTHON_BATCH = 4096
 
 
+def _is_rounded(table: Array, floats: Array, name: str) -> bool:
+    """NaN is for the function to handle, so it does not count."""
+    if not may_round(table.dtype) or extent_of(floats).largest < EXACT_FLOAT64:
+        return False
+    return bool((np.abs(residues_of(table, floats, name)) > 0).any())
+
+
 def custom_problem(operands: Operands, metric: Any, options: dict[str, Any]) -> Problem:
     compiled = is_jitted(metric)
 
     def prepare(table: Array, name: str) -> Array:
         # Integers become floats, so that the function's differences cannot wrap.
-        if table.dtype.kind in "iuf" or (compiled and table.dtype.kind != "b"):
-            return as_floats(table, operands.precision, name)
-        return frozen(table)
+        if table.dtype.kind not in "iuf" and (not compiled or table.dtype.kind == "b"):
+            return frozen(table)
+        floats = as_floats(table, operands.precision, name)
+        if not _is_rounded(table, floats, name):
+            return floats
+        if compiled:
+            raise ValueError(
+                f"{name} has integers past 2**53, which a compiled function would get rounded to "
+                "float64: subtract an origin, convert them to floats, or pass a Python function"
+            )
+        return frozen(table.astype(EXACT_MIXTURE))
 
     A, B = operands.transform(prepare, operands.A, operands.B)
     if not compiled:

@@ -27,7 +27,7 @@ from fastpr._core.simd import (
     where,
 )
 from fastpr._core.target import COLUMNS, PANEL_32, PANEL_BYTES
-from fastpr._core.terms import Power, Product, Term
+from fastpr._core.terms import Power, Product, Term, inner_term
 from fastpr._core.tile import (
     finished,
     pack_rows,
@@ -144,7 +144,7 @@ def _fill_pairs(job: Job, term: Term, grid: Grid, A: Array, B: Array, out: Array
 
 def term_cost(term: Term, width: int) -> float:
     """Roughly the nanoseconds that one float64 pair takes in a tile."""
-    return 0.4 + width * (0.8 if isinstance(term, Power) else 0.03)
+    return 0.4 + width * (0.8 if isinstance(inner_term(term), Power) else 0.03)
 
 
 def goes_by_pairs(n_rows: int, n_columns: int, width: int) -> bool:

@@ -12,7 +12,7 @@ from fastpr._core.progress import Progress
 from fastpr._core.terms import Mismatch
 from fastpr.distance._fill import fill
 from fastpr.distance._operands import Operands
-from fastpr.distance._problem import Problem
+from fastpr.distance._problem import Problem, term_for
 
 
 class _Counting(Problem):
@@ -42,6 +42,8 @@ def _encode(operands: Operands) -> tuple[Array, Array]:
 
     def encode(table: Array, name: str) -> Array:
         values = table.ravel().tolist()
+        if table.dtype == np.longdouble:  # one hashes as a float, and so unlike the equal integer
+            values = [int(value) if value.is_integer() else value for value in values]
         coded = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
         missing = [code for value, code in codes.items() if _is_missing(value)]
         if missing:
@@ -59,14 +61,11 @@ def _encode(operands: Operands) -> tuple[Array, Array]:
 
 def hamming(operands: Operands, w: Any = None) -> Problem:
     numeric = {operands.A.dtype.kind, operands.B.dtype.kind} <= set("biuf")
-    if numeric and not operands.has_huge_integers():
-        A, B, _ = operands.floats()
-    else:
-        A, B = _encode(operands)
-    width = A.shape[1]
+    A, B = operands.shifted_floats()[:2] if numeric else _encode(operands)
+    width = operands.width
     if w is None:
         kind = _Counting if width <= EXACT_FLOAT32 else Problem
-        return kind(Mismatch(None, float(width)), A, B, math.inf)
+        return kind(term_for(Mismatch(None, float(width)), A, width), A, B, math.inf)
     weights = as_weights(w, width, "w")
     weights = weights / weights.max()
-    return Problem(Mismatch(weights, float(weights.sum())), A, B, math.inf)
+    return Problem(term_for(Mismatch(weights, float(weights.sum())), A, width), A, B, math.inf)

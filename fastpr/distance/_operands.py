@@ -1,7 +1,12 @@
-"""The two tables whose rows are compared, from the user's arguments to checked floats."""
+"""The two tables whose rows are compared, from the user's arguments to checked floats.
 
+Integers past 2**53 keep their digits in one of two ways. Where an origin makes every value fit
+float64, it is subtracted. Otherwise the rows are extended with their residues: see `Extended`.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +16,64 @@ from fastpr._core.checks import (
     as_floats,
     as_table,
     as_weights,
+    extent_of,
     finite_extent,
     frozen,
     result_type,
     storage_type,
 )
+from fastpr._core.column_names import column_text
+from fastpr._core.integers import EXACT_FLOAT64, _column_less, less_origin, may_round
+from fastpr._core.points import Points
+from fastpr._core.sums import two_sum
 
-_EXACT_INTEGERS = 2**53
+_LEAST_GAP = 1e-5  # of a residue: a smaller gap is not 1e11 times the residue's own rounding
+
+
+class Tables(NamedTuple):
+    A: Array
+    B: Array
+    extent: Extent  # of both
+
+    @classmethod
+    def of(cls, A: Array, B: Array) -> "Tables":
+        """From float rows, which are scanned. NaN counts as infinite."""
+        first = extent_of(frozen(A))
+        second = first if B is A else extent_of(frozen(B))
+        extent = first.union(second)
+        if math.isnan(first.largest + second.largest):
+            extent = extent._replace(largest=math.inf)
+        return cls(frozen(A), frozen(B), extent)
+
+
+def residues_of(table: Array, floats: Array, name: str) -> Array:
+    """What the conversion to `floats` took from the table's large integers."""
+    residues = np.zeros(floats.shape)
+    if not may_round(table.dtype):
+        return residues
+    for at in np.flatnonzero((np.abs(floats) >= EXACT_FLOAT64).any(axis=0)).tolist():
+        rows = np.isfinite(floats[:, at])  # a user's function may take the others
+        residues[rows, at] = _column_less(table[rows, at], floats[rows, at])
+        if (largest := np.abs(residues[:, at]).max()) > EXACT_FLOAT64:
+            _require_wide_gaps(table, at, _LEAST_GAP * largest, name)
+    return residues
+
+
+def centred_values(rows: Array, origin: Array) -> Array:
+    """Extended rows less one such row, as plain rows. They round in proportion to their spread."""
+    gaps = rows - origin
+    width = gaps.shape[1] // 2
+    return gaps[:, :width] + gaps[:, width:]
+
+
+def _require_wide_gaps(table: Array, at: int, least: float, name: str) -> None:
+    """Two floats hold only 106 bits of a Python integer."""
+    values = np.unique([int(value) for value in table[:, at] if abs(value) > EXACT_FLOAT64**2])
+    if (np.diff(values) < least).any():
+        raise ValueError(
+            f"{column_text(table, at)} of {name} has integers of over 31 digits that differ only "
+            "in their last ones: subtract one of them from the column"
+        )
 
 
 class Operands:
@@ -31,6 +87,7 @@ class Operands:
                 f"{names[0]} has {self.A.shape[1]} columns and {names[1]} has {self.B.shape[1]}: "
                 "they must have the same number"
             )
+        self.width: int = self.A.shape[1]
         self.precision = result_type(self.A, self.B)
         self.is_ranked = False  # near ties matter, so no transform may round to float32
         self.known_extent: Extent | None = None  # of B, which spares a scan
@@ -44,57 +101,58 @@ class Operands:
         """The tables that a scale is estimated from."""
         return [A, B] if self._pooled else [B]
 
-    def has_huge_integers(self) -> bool:
-        """Whether float64 would round some of the values."""
-        return any(
-            table.dtype.kind in "iu"
-            and table.itemsize == 8
-            and table.size
-            and max(int(table.max()), -int(table.min())) > _EXACT_INTEGERS
-            for table in (self.A, self.B)
-        )
-
-    def _shifted_integers(self) -> tuple[Array, Array]:
-        """Both tables less each column's least value. Timestamps then keep their last digits."""
-        tables = [table for table in (self.A, self.B) if len(table)]
-        if any(table.dtype.kind not in "iu" for table in tables):
-            return self.A, self.B
-        # As Python's integers, because no NumPy type holds both int64 and uint64.
-        lows = np.min([table.min(axis=0).astype(object) for table in tables], axis=0)
-        highs = np.max([table.max(axis=0).astype(object) for table in tables], axis=0)
-        is_near = np.array(highs - lows <= _EXACT_INTEGERS, bool)  # else the shift rounds the rest
-        least = (lows % 2**64).astype(np.uint64)
-
-        def shifted(table: Array, _: str) -> Array:
-            return np.where(is_near, (table.astype(np.uint64) - least).astype(float), table)
-
-        return self.transform(shifted, self.A, self.B)
-
-    def floats(self, shift_invariant: bool = False) -> tuple[Array, Array, Extent]:
-        """A and B in one float type that holds them, checked to be finite."""
-        A, B, extent = self._checked(self.A, self.B)
-        if shift_invariant and extent.largest >= _EXACT_INTEGERS and self.has_huge_integers():
-            return self._checked(*self._shifted_integers())
-        return A, B, extent
-
-    def _checked(self, A: Array, B: Array) -> tuple[Array, Array, Extent]:
-        dtype = storage_type(A, B)
-        A, B = self.transform(lambda table, name: as_floats(table, dtype, name), A, B)
+    def floats(self) -> Tables:
+        """A and B rounded to one float type, and checked to be finite."""
+        dtype = storage_type(self.A, self.B)
+        A, B = self.transform(lambda table, name: as_floats(table, dtype, name), self.A, self.B)
         if self.known_extent is None:
             first, second = self.transform(finite_extent, A, B)
         else:
             first, second = finite_extent(A, self.names[0]), self.known_extent
-        return A, B, first.union(second)
+        return Tables(A, B, first.union(second))
 
-    def weighted_floats(
-        self, w: Any, shift_invariant: bool = False
-    ) -> tuple[Array, Array, Extent, Array | None]:
-        """As `floats`, without the columns of zero weight, and with the others' weights."""
-        A, B, extent = self.floats(shift_invariant)
+    def exact_floats(self) -> Tables:
+        """As `floats`, but extended with their residues if there are any."""
+        A, B, extent = rounded = self.floats()
+        can_round = may_round(self.A.dtype) or may_round(self.B.dtype)
+        if extent.largest < EXACT_FLOAT64 or not can_round:
+            return rounded
+
+        def extended(forms: tuple[Array, Array], name: str) -> Array:
+            table, floats = forms
+            return frozen(np.hstack([floats, residues_of(table, floats, name)]))
+
+        A, B = self.transform(extended, (self.A, A), (self.B, B))
+        if not (A[:, self.width :].any() or B[:, self.width :].any()):
+            return rounded
+        return Tables.of(A, B)
+
+    def shifted_floats(self) -> Tables:
+        """For a metric of differences: as `exact_floats`, or plain rows from an exact origin."""
+        exact = self.exact_floats()
+        if exact.A.shape[1] == self.width:
+            return exact
+        origin = self._origin(exact)
+        shifted = self.transform(lambda table, _: less_origin(table, origin), self.A, self.B)
+        for rows, extended in zip(shifted, exact[:2], strict=True):
+            if not np.array_equal(np.hstack(two_sum(rows, origin)), extended):
+                return exact
+        return Tables.of(*shifted)
+
+    def _origin(self, extended: Tables) -> Array:
+        """The middle of each column that has residues, and zero for the others."""
+        A, B, _ = extended
+        has_residues = A[:, self.width :].any(axis=0) | B[:, self.width :].any(axis=0)
+        middle = Points(B if len(B) else A).central_row()[: self.width]
+        return np.where(has_residues, np.rint(middle), 0)
+
+    def weighted(self, tables: Tables, w: Any) -> tuple[Tables, Array | None]:
+        """The tables without the columns of zero weight, and the others' weights."""
         if w is None:
-            return A, B, extent, None
-        weights = as_weights(w, A.shape[1], "w")
-        kept = weights > 0
-        if not kept.all():
-            A, B = self.transform(lambda rows, _: frozen(rows.compress(kept, axis=1)), A, B)
-        return A, B, extent, weights[kept]
+            return tables, None
+        weights = as_weights(w, self.width, "w")
+        if not weights.all():
+            kept = np.resize(weights > 0, tables.A.shape[1])  # residues go with their column
+            A, B = self.transform(lambda rows, _: frozen(rows.compress(kept, axis=1)), *tables[:2])
+            tables = Tables(A, B, tables.extent)
+        return tables, weights[weights > 0]

@@ -16,6 +16,7 @@ from fastpr._core.checks import (
     greatest,
     storage_type,
 )
+from fastpr._core.frames import as_array
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.points import NO_FLOATS
@@ -24,8 +25,10 @@ from fastpr._core.terms import Product
 from fastpr.distance._fill import Grid, first_column, grid_for, place_of, task_area
 from fastpr.distance._problem import Problem
 
-# Of the largest entry, by item size. A float64 matrix may have been worked out in float32.
+# Of the entries' size, by item size. A float64 matrix may have been worked out in float32.
 _ROUNDING = {4: 4e-4, 8: 1e-5}
+_SAMPLE_ENTRIES = 251
+_MOST_SPREAD = 1e3  # an entry this many times the lower quartile does not speak for the others
 _BAND = 64  # rows whose mirror images share cache lines
 
 
@@ -59,7 +62,7 @@ class Precomputed(Problem):
 
 
 @kernel
-def _find_faults(job: Job, square: Array, tolerance: float, out: Array) -> None:
+def _find_faults(job: Job, square: Array, share: float, usual: float, out: Array) -> None:
     """For each band of rows, the flat position of an entry that no distance matrix has, or -1."""
     size = len(square)
     for task in job:
@@ -69,15 +72,29 @@ def _find_faults(job: Job, square: Array, tolerance: float, out: Array) -> None:
             for row in range(top, bottom):
                 for column in range(max(left, row), min(left + _BAND, size)):
                     mirror = 0 if row == column else square[column, row]
-                    if abs(square[row, column] - mirror) > tolerance:
+                    if abs(square[row, column] - mirror) > share * max(usual, mirror):
                         fault = row * size + column
         out[task] = fault
+
+
+def _usual_size(values: Array, largest: float) -> float:
+    """The size that rounding is judged by: the largest entry, unless that is a far one.
+
+    A distance such as 1 - cos rounds in proportion to 1, however small most entries are.
+    """
+    if largest <= 1:
+        return largest
+    sample = np.sort(values.reshape(-1)[:: values.size // _SAMPLE_ENTRIES + 1])
+    sample = sample[sample > 0]
+    quartile = sample.item(len(sample) // 4) if len(sample) else largest
+    return float(min(largest, max(_MOST_SPREAD * quartile, 1)))
 
 
 def first_fault(square: Array, largest: float) -> tuple[int, int] | None:
     """An entry off the diagonal's zero or unlike its mirror image, by more than rounding."""
     faults = np.empty(-(-len(square) // _BAND), np.int64)
-    _find_faults(len(faults), square.size, square, _ROUNDING[square.itemsize] * largest, faults)
+    tolerance = _ROUNDING[square.itemsize], _usual_size(square, largest)
+    _find_faults(len(faults), square.size, square, *tolerance, faults)
     return divmod(int(faults[faults >= 0][0]), len(square)) if (faults >= 0).any() else None
 
 
@@ -88,10 +105,15 @@ def is_flat(data: Any) -> bool:
     return np.ndim(data) == 1
 
 
+def _as_column(distances: Any) -> Array:
+    values = distances if np.ma.isMaskedArray(distances) else as_array(distances)
+    return values.reshape(-1, 1)
+
+
 def precomputed_problem(distances: Any, name: str) -> Precomputed:
     """From a condensed or a square matrix."""
     condensed = is_flat(distances)
-    table = as_table(np.asanyarray(distances).reshape(-1, 1) if condensed else distances, name)
+    table = as_table(_as_column(distances) if condensed else distances, name)
     size = (1 + math.isqrt(1 + 8 * table.size)) // 2 if condensed else len(table)
     if table.size != (math.comb(size, 2) if condensed else size * size):
         raise ValueError(
@@ -100,8 +122,10 @@ def precomputed_problem(distances: Any, name: str) -> Precomputed:
         )
     values = as_floats(table, storage_type(table), name)
     extent = finite_extent(values, name)
-    if extent.has_negative and values.min() < -_ROUNDING[values.itemsize] * extent.largest:
-        raise ValueError(f"Negative values in data: {name} has the distance {values.min()}")
+    if extent.has_negative:
+        least = values.min()
+        if least < -_ROUNDING[values.itemsize] * _usual_size(values, extent.largest):
+            raise ValueError(f"Negative values in data: {name} has the distance {least}")
     if not condensed and (fault := first_fault(values, extent.largest)):
         wrong = "is not 0" if fault[0] == fault[1] else "differs from its mirror image"
         raise ValueError(f"{name} is not a distance matrix: {name}[{fault[0]}, {fault[1]}] {wrong}")

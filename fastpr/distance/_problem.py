@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastpr._core.checks import FLOAT32, FLOAT64, Array, Extent, frozen, is_finite
+from fastpr._core.checks import FLOAT32, FLOAT64, Array, frozen, is_finite
 from fastpr._core.neighbors import Heaps
 from fastpr._core.progress import Progress
-from fastpr._core.terms import Power, Squared, Term
+from fastpr._core.terms import Extended, Power, Squared, Term
 from fastpr.distance._fill import fill
+from fastpr.distance._operands import Tables
 
 
 @dataclass
@@ -28,6 +29,11 @@ class Problem:
 
     has_term: ClassVar[bool] = True  # if not, only `fill` gives the distances
 
+    @property
+    def n_features(self) -> int:
+        """The rows' width, without any residues."""
+        return self.B.shape[1] // (2 if isinstance(self.term, Extended) else 1)
+
     def between(self, A: Array, B: Array) -> Self:
         """The same metric on other rows, which are already in this problem's form."""
         return dataclasses.replace(self, A=frozen(A), B=frozen(B))
@@ -41,6 +47,10 @@ class Problem:
 
     def polish(self, distances: Array) -> None:
         """Bring the filled matrix to full accuracy."""
+
+    def polished(self) -> "Problem":
+        """The same distances among the rows of B, in a form that needs no `polish`."""
+        return self
 
     def nearest(self, k: int, search: Callable[["Problem", int], Heaps]) -> Heaps:
         """The k nearest rows, given a search that ranks by the term."""
@@ -61,13 +71,19 @@ _LIMITS: dict[np.dtype[Any], tuple[float, float, float]] = {
 }
 
 
-def norm_problem(term: Any, p: float, A: Array, B: Array, extent: Extent) -> Problem:
+def term_for(term: Term, rows: Array, width: int) -> Term:
+    """The term that suits these rows of `width` features, which may be extended."""
+    return Extended(term) if rows.shape[1] > width else term
+
+
+def norm_problem(term: Any, p: float, tables: Tables, width: int) -> Problem:
     """The problem for a term that is a p-norm of scaled differences, or its square.
 
     The extent bounds every difference that is not zero, and so tells whether a sum of them, or of
     their squares, could leave the range of a float type.
     """
-    width, is_squared = A.shape[1], isinstance(term, Squared)
+    A, B, extent = tables
+    is_squared = isinstance(term, Squared)
     low, high = (
         (1, 1) if term.scales is None else (term.scales.min().item(), term.scales.max().item())
     )
@@ -88,4 +104,4 @@ def norm_problem(term: Any, p: float, A: Array, B: Array, extent: Extent) -> Pro
         term = Power(term.scales, 2.0, not term.root)
     # Below p = 1 the final root magnifies rounding errors.
     float32_suffices = p >= 1 and fits(FLOAT32)
-    return Problem(term, A, B, extent.largest, float32_suffices, ceiling)
+    return Problem(term_for(term, A, width), A, B, extent.largest, float32_suffices, ceiling)

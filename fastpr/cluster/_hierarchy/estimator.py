@@ -13,6 +13,8 @@ from fastpr._core.estimator import Estimator
 from fastpr.cluster._hierarchy.cuts import cut
 from fastpr.cluster._hierarchy.linkage import linkage
 
+_TREE = ("linkage_", "children_", "distances_", "n_leaves_")
+
 
 class AgglomerativeClustering(ClusterMixin, Estimator):
     """Hierarchical clustering: a drop-in for scikit-learn's, without connectivity constraints.
@@ -43,7 +45,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     linkage_ : ndarray of shape (n - 1, 4)
         SciPy's linkage matrix.
     children_, distances_ : ndarray
-        Its first two columns as integers, and its heights.
+        Its first two columns as integers, and its heights. The tree's attributes cannot be
+        assigned, and a parameter that is set after `fit` waits for the next one.
     n_clusters_, n_leaves_, n_connected_components_, n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if the columns had names.
@@ -57,6 +60,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     """
 
     __module__ = "fastpr.cluster"  # a pickle names only public modules
+    linkage_: Array
 
     def __init__(
         self,
@@ -118,11 +122,20 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             verbose=self.verbose,
         )
         self._note_columns(X, table.shape[1])
-        self.linkage_, self.labels_ = Z, cut(Z, self.n_clusters, height)
-        self.children_, self.distances_ = Z[:, :2].astype(np.intp), Z[:, 2].copy()
+        self.labels_ = cut(Z, self.n_clusters, height)
         self.n_clusters_ = int(self.labels_.max()) + 1
-        self.n_leaves_, self.n_connected_components_ = len(table), 1
+        self.n_connected_components_ = 1
+        tree = Z, Z[:, :2].astype(np.intp), Z[:, 2].copy(), len(table)
+        self.__dict__.update(zip(_TREE, tree, strict=True))
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _TREE:
+            raise AttributeError(
+                f"{name} cannot be assigned, because {', '.join(_TREE)} describe one tree: "
+                "pass another tree to fastpr.cluster.cut, or fit again"
+            )
+        super().__setattr__(name, value)
 
     def cut(self, n_clusters: int | None = None, height: float | None = None) -> Array:
         """Labels from another cut of the fitted tree, as `cut` gives. The model is unchanged."""

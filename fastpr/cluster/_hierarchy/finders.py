@@ -21,13 +21,13 @@ from fastpr._core.rules import Foreign, Rule, Weighted, cost_of, on_tree
 from fastpr._core.screen import CodePanel, encode, frame_for, limit_offset, limit_slope
 from fastpr._core.simd import F32, Field, Value, traced, when
 from fastpr._core.target import COLUMNS, PANEL_32
-from fastpr._core.tile import pair_total
+from fastpr._core.tile import extended_pair, pair_total, row_strip
 from fastpr._core.tree_search import search_by_rule
-from fastpr.cluster._hierarchy.centroids import fine_total
 from fastpr.distance._groups import STRIP_ITEMS
 from fastpr.distance._problem import Problem
 
 _SLAB_WORDS = 1 << 16  # of codes: they stay in the second-level cache while queries pass over them
+RESIDUE = 2.0**-51  # bounds two points' residues together, relative to their size
 _TILE = (0,) * COLUMNS
 
 
@@ -82,6 +82,12 @@ def _screen_panel(
     return found
 
 
+@traced(types.float64)
+def _total_with_residues(space: Screened, query: Value, row: Value) -> Value:
+    a, b = ((row_strip(space.rows, at), row_strip(space.residues, at)) for at in (query, row))
+    return extended_pair(space.term, space.rows.shape[1], a, b)
+
+
 @helper
 def is_better(cost: float, row: int, best_cost: float, best_row: int, query: int) -> bool:
     """Ties go by the rows' exclusive or. That is symmetric, so tied points pair off."""
@@ -105,9 +111,10 @@ def scan(
                 lanes &= lanes - 1
                 if row == query or row >= len(space.rows):
                     continue
-                total = pair_total(space.term, space.rows, query, space.rows, row)
                 if len(space.residues):
-                    total = fine_total(space.rows, space.residues, query, row)
+                    total = _total_with_residues(space, query, row)
+                else:
+                    total = pair_total(space.term, space.rows, query, space.rows, row)
                 cost = cost_of(rule, total, query, row)
                 if is_better(cost, row, batch.costs[i], batch.rows[i], query):
                     batch.costs[i], batch.rows[i] = cost, row
@@ -142,6 +149,11 @@ class ScreenFinder:
         codes = encode(points, frame)
         values = np.zeros(len(codes), np.float32)
         self.space = Screened(problem.term, problem.B, frame, codes, values, np.empty((0, 0)), 0.0)
+
+    def add_residues(self, residues: Array) -> None:
+        """From now on, each row stands for itself plus its residues."""
+        blur = RESIDUE * float(np.abs(self.space.frame.origin).sum())
+        self.space = self.space._replace(residues=residues, blur=blur)
 
     def search(self, rule: Weighted | Foreign, queries: Array, found: Heaps) -> None:
         self.space.values[: len(rule.values)] = rule.values

@@ -1,32 +1,37 @@
 """Drives Ward, centroid and median linkage on weighted points.
 
 Ward merges all reciprocal nearest neighbours in rounds, whose searches run across the cores. Where
-few pair off, as along a line of growing gaps, or rounding blurs the gaps, it goes on one merge at a
-time. The other two can merge below an earlier height, so they always do that.
+few pair off, as along a line of growing gaps, it goes on one merge at a time. The other two can
+merge below an earlier height, so they always do that.
+
+A point is held as floats and their residues. The tree's parallel search leaves the residues out,
+so a query whose runner-up is within their reach of its choice is searched again with them.
 """
 
 import math
 
 import numpy as np
 
-from fastpr._core.checks import Array
+from fastpr._core.checks import Array, extent_of, frozen
 from fastpr._core.jit import kernel
 from fastpr._core.kdtree import KDTree, build_tree
-from fastpr._core.launch import Job
+from fastpr._core.launch import Job, scratch
 from fastpr._core.neighbors import NO_ROW, Heaps, empty_heaps
 from fastpr._core.progress import Progress
-from fastpr._core.rules import Weighted
-from fastpr.cluster._hierarchy.centroids import Centroids, merge_points
+from fastpr._core.rules import Weighted, on_tree
+from fastpr._core.tree_search import search_by_rule
+from fastpr.cluster._hierarchy.centroids import Centroids, fine_total, merge_points
 from fastpr.cluster._hierarchy.finders import ScreenFinder, TreeFinder
 from fastpr.cluster._hierarchy.merges import Merges, join_merges
 from fastpr.cluster._hierarchy.pairing import carry_partners, reciprocal_pairs, survivors
 from fastpr.cluster._hierarchy.recurrence import WARD, Method
-from fastpr.cluster._hierarchy.sequence import merge_in_order
+from fastpr.cluster._hierarchy.sequence import cheapest_partner, merge_in_order
 from fastpr.distance._problem import Problem
 
 _TASK_PAIRS = 512
-# The residues over the gaps, summed over a round: about the odds of one wrong choice.
-_MOST_BLUR = 1e-4
+_TASK_QUERIES = 512
+_ROUNDING = 2.0**-53  # bounds a residue, relative to its point
+_NEGLIGIBLE = 2.0**-48  # of a distance: its own sum rounds by about as much
 _FEWEST_PAIRS = 48  # a round's fixed cost would pay for about this many single merges
 
 
@@ -40,21 +45,57 @@ def _merge_pairs(job: Job, clusters: Centroids, method: Method, merges: Merges) 
 
 
 @kernel
-def _sum_blur(job: Job, clusters: Centroids, nearest: Heaps, searched: Array, out: Array) -> None:
-    for _ in job:
-        for a in searched:
-            residue = 0.0
-            for feature in range(clusters.residues.shape[1]):
-                residue += clusters.residues[a, feature] ** 2
-            if residue:
-                out[0] += math.sqrt(residue / (nearest.totals[a, 0] * clusters.values[a]))
+def _settle(
+    job: Job,
+    tree: KDTree,
+    rule: Weighted,
+    residues: Array,
+    largest: float,
+    queries: Array,
+    nearest: Heaps,
+) -> None:
+    """Bring the residues into the choices. No point's residues have a norm above `largest`."""
+    pending = scratch(job, 128, np.int64)
+    for task in job:
+        for a in queries[task * _TASK_QUERIES : (task + 1) * _TASK_QUERIES]:
+            size = 0.0
+            for value in tree.points[a]:
+                size += abs(value)
+            # This bounds what two points' residues do to the root of a cost. A partner that is
+            # much larger than the query is so far away that its residues are negligible.
+            blur = 2 * min(largest, _ROUNDING * size) / math.sqrt(rule.values[a])
+            best, b = math.sqrt(nearest.totals[a, 0]), nearest.rows[a, 0]
+            if blur <= _NEGLIGIBLE * best:
+                continue
+            if rule.runners_up[a] > (best + 2 * blur) ** 2:
+                cost = fine_total(tree.points, residues, a, b) / (rule.values[a] + rule.values[b])
+            else:
+                cost, b = cheapest_partner(tree, residues, rule, a, pending)
+            nearest.totals[a, 0], nearest.rows[a, 0] = cost, b
 
 
-def _is_blurred(clusters: Centroids, nearest: Heaps, searched: Array) -> bool:
-    """Whether the residues, which a round's searches leave out, count beside the gaps found."""
-    out = np.zeros(1)
-    _sum_blur(1, 0, clusters, nearest, searched, out)
-    return bool(out[0] > _MOST_BLUR)
+def _search(
+    problem: Problem,
+    finder: TreeFinder | ScreenFinder,
+    clusters: Centroids,
+    queries: Array,
+    nearest: Heaps,
+) -> None:
+    """Give the queries their cheapest partners."""
+    residues = clusters.residues
+    largest = extent_of(frozen(residues)).largest * math.sqrt(residues.shape[1])
+    nearest.totals[queries] = np.inf
+    if isinstance(finder, ScreenFinder):
+        if largest:
+            finder.add_residues(residues)
+        finder.search(Weighted(clusters.values), queries, nearest)
+        return
+    rule = Weighted(clusters.values, runners_up=np.empty(len(residues) if largest else 0))
+    rule = on_tree(rule, finder.tree)
+    search_by_rule(problem.term, finder.tree, rule, queries, nearest)
+    if largest:
+        tasks = math.ceil(len(queries) / _TASK_QUERIES)
+        _settle(tasks, 20 * len(queries), finder.tree, rule, residues, largest, queries, nearest)
 
 
 def _round_pays(n_pairs: int, n_clusters: int, n_searched: int, on_tree: bool) -> bool:
@@ -65,7 +106,7 @@ def _round_pays(n_pairs: int, n_clusters: int, n_searched: int, on_tree: bool) -
 
 def merge_geometric(
     problem: Problem,
-    rows: Array,
+    start: tuple[Array, Array],
     tree: KDTree | None,
     weights: Array,
     method: Method,
@@ -73,11 +114,13 @@ def merge_geometric(
 ) -> Merges:
     """The merges, with squared heights. The problem's term is the plain `Squared`.
 
-    It overwrites `rows`, which are the problem's. `tree` is of them, if searches should use trees.
+    `start` has the problem's rows, which it overwrites, and their residues. `tree` is of those
+    rows, if searches should use trees.
     """
+    rows, residues = start
     n, points = len(weights), rows if tree is None else tree.points
     values = 0.5 / weights if method.kind == WARD else np.full(n, 0.5)
-    clusters = Centroids(points, np.broadcast_to(0.0, points.shape), weights, values, np.arange(n))
+    clusters = Centroids(points, residues, weights, values, np.arange(n))
     kept, changed = np.arange(n), np.zeros(n, np.bool_)
     nearest, in_rounds = empty_heaps(n, 1), method.kind == WARD
     parts: list[Merges] = []
@@ -92,10 +135,7 @@ def merge_geometric(
         finder = ScreenFinder(current) if tree is None else TreeFinder(current, tree)
         if in_rounds or not parts:
             stale = np.flatnonzero(nearest.rows[:, 0] == NO_ROW)
-            nearest.totals[stale] = np.inf
-            finder.search(Weighted(clusters.values), stale, nearest)
-        if in_rounds and _is_blurred(clusters, nearest, stale):
-            in_rounds, nearest.totals[:], nearest.rows[:] = False, 0, NO_ROW
+            _search(problem, finder, clusters, stale, nearest)
         if in_rounds:
             pairs = reciprocal_pairs(nearest)
             in_rounds = _round_pays(len(pairs), len(kept), len(stale), tree is not None)

@@ -17,11 +17,11 @@ from fastpr._core.checks import (
     as_table,
     as_weights,
     extent_of,
+    power_of_two_below,
 )
 from fastpr._core.memory import ALWAYS_FITS, usable_bytes
 from fastpr._core.progress import progress_bar
-from fastpr._core.terms import Power, Squared
-from fastpr.cluster._hierarchy.duplicates import first_equals
+from fastpr._core.terms import Power, Squared, inner_term
 from fastpr.cluster._hierarchy.merges import Merges, join_merges, linkage_matrix
 from fastpr.cluster._hierarchy.recurrence import (
     COMPLETE,
@@ -40,11 +40,13 @@ from fastpr.cluster._hierarchy.routes import (
     whole_matrix_bytes,
 )
 from fastpr.cluster._hierarchy.small import small_tree
+from fastpr.distance._duplicates import first_equals
 from fastpr.distance._metrics import problem_among
 from fastpr.distance._precomputed import first_fault, is_flat
 from fastpr.distance._problem import Problem
 
 _DEFAULT_BETA = -0.25
+_ORDERING_BYTES = 28  # for each entry of the square matrix, in SciPy's tables
 
 
 def _method(name: Any, beta: Any) -> Method:
@@ -85,10 +87,10 @@ def _problem(y: Any, metric: Any, method: Method, options: dict[str, Any]) -> Pr
         raise ValueError(f"linkage needs at least 2 rows, got n_samples={len(problem.B)}")
     if metric == "precomputed":
         return problem
-    if problem.B.shape[0] == problem.B.shape[1] and _looks_like_distances(y):
+    if len(problem.B) == problem.n_features and _looks_like_distances(y):
         message = "y is taken as rows. If it is a distance matrix, pass metric='precomputed'"
         warnings.warn(message, UserWarning, stacklevel=3)
-    term = problem.term
+    term = inner_term(problem.term)
     is_euclidean = (isinstance(term, Squared) and term.root) or (
         isinstance(term, Power) and term.p == 2 and not term.square
     )
@@ -119,28 +121,43 @@ def _weights(sample_weight: Any, n_rows: int, method: Method) -> tuple[Array, fl
     return weights / least, least
 
 
-def _memory(max_memory: Any, problem: Problem, method: Method, shape: tuple[int, ...]) -> float:
-    """The bytes that the job may use. It is refused if it needs more."""
+def _least_memory(problem: Problem, method: Method, is_ordered: bool) -> tuple[int, str]:
+    """The bytes that the job cannot do without, and the way to need fewer."""
+    shape = problem.B.shape
     whole = whole_matrix_bytes(*shape)
-    if max_memory is None:
-        allowed = whole if whole <= ALWAYS_FITS else usable_bytes() / 2
-    elif isinstance(max_memory, REAL) and float(max_memory) > 0:
-        allowed = min(float(max_memory), whole if whole <= ALWAYS_FITS else usable_bytes())
-    else:
-        raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory!r}")
-    needed, cure = min(whole, linear_bytes(*shape)), "Raise max_memory, or use fewer rows."
+    if is_ordered:
+        return whole + _ORDERING_BYTES * shape[0] ** 2, "leave optimal_ordering out"
     if needs_matrix(problem, method):
-        needed = whole
-        cure = (
-            "Raise max_memory, or use average, weighted, complete or single linkage. They need no "
-            "whole matrix, and nor do Ward, centroid and median linkage on rows."
-        )
-    if needed > allowed:
-        raise MemoryError(
-            f"{NAMES[method.kind]} linkage of {shape[0]:,} rows needs {needed:,} bytes, and "
-            f"max_memory is {allowed:,.0f}. {cure}"
-        )
-    return allowed
+        cure = "use average, weighted, complete or single linkage, which need no whole matrix"
+        return whole, cure
+    return min(whole, linear_bytes(*shape)), "use fewer rows"
+
+
+def _memory(max_memory: Any, problem: Problem, method: Method, is_ordered: bool) -> float:
+    """The bytes that the job may use. It is refused if it needs more."""
+    if max_memory is not None and not (isinstance(max_memory, REAL) and float(max_memory) > 0):
+        raise ValueError(f"max_memory must be a positive number of bytes, got {max_memory!r}")
+    needed, cure = _least_memory(problem, method, is_ordered)
+    is_small = max(needed, whole_matrix_bytes(*problem.B.shape)) <= ALWAYS_FITS
+    usable = math.inf if is_small else usable_bytes()
+    allowed = usable / 2 if max_memory is None else min(float(max_memory), usable)
+    if needed <= allowed:
+        return allowed
+    job = f"{NAMES[method.kind]} linkage of {len(problem.B):,} rows needs {needed:,} bytes"
+    if needed > usable:
+        raise MemoryError(f"{job}, and this process may use {usable:,.0f}: {cure}")
+    raise MemoryError(f"{job}, and max_memory is {allowed:,.0f}: raise max_memory, or {cure}")
+
+
+def _ordered(Z: Array, problem: Problem) -> Array:
+    from scipy.cluster.hierarchy import optimal_leaf_ordering
+
+    distances = np.empty(math.comb(len(problem.B), 2))
+    problem.fill(slice(None), slice(None), distances)
+    problem.refuse_overflow(distances)
+    # SciPy sums them in float32, and takes 2**30 for infinity.
+    distances *= power_of_two_below(float(distances.max()))
+    return optimal_leaf_ordering(Z, distances)
 
 
 def _merge_distinct(task: Task) -> Merges:
@@ -191,7 +208,7 @@ def linkage(
         As for `fastpr.distance.cdist`, or "precomputed". Centroid, median and Ward linkage need
         "euclidean", "seuclidean" or "mahalanobis", and take precomputed distances as Euclidean.
     optimal_ordering : bool, default False
-        Order the leaves with SciPy's ``optimal_leaf_ordering``, which needs the whole matrix.
+        Order the leaves with SciPy's ``optimal_leaf_ordering``, which takes 32 n^2 bytes.
     beta : float, optional
         For the flexible methods: below 1, and by default -0.25.
     squared : bool, default False
@@ -231,12 +248,7 @@ def linkage(
     problem = _problem(y, metric, chosen, kwargs)
     n_rows = len(problem.B)
     weights, least_weight = _weights(sample_weight, n_rows, chosen)
-    memory = _memory(max_memory, problem, chosen, problem.B.shape)
-    if optimal_ordering and whole_matrix_bytes(n_rows, 0) * 8 > max(memory, ALWAYS_FITS):
-        raise MemoryError(
-            f"optimal_ordering needs about {whole_matrix_bytes(n_rows, 0) * 8:,} bytes, and "
-            f"max_memory is {memory:,.0f}. Raise max_memory, or leave optimal_ordering out."
-        )
+    memory = _memory(max_memory, problem, chosen, bool(optimal_ordering))
     if problem.has_term:
         rows = as_floats(problem.B, FLOAT64, "y")
         problem = problem.between(rows, rows)
@@ -248,10 +260,4 @@ def linkage(
     if len(merges.heights) < n_rows - 1 or not np.isfinite(merges.heights).all():
         raise OverflowError("overflow: a height is too large for float64: scale the data down")
     Z = linkage_matrix(merges)
-    if not optimal_ordering:
-        return Z
-    from scipy.cluster.hierarchy import optimal_leaf_ordering
-
-    distances = np.empty(math.comb(n_rows, 2))
-    problem.fill(slice(None), slice(None), distances)
-    return optimal_leaf_ordering(Z, distances)
+    return _ordered(Z, problem) if optimal_ordering else Z

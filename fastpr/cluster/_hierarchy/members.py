@@ -12,14 +12,13 @@ from numba import types
 
 from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import helper, kernel
-from fastpr._core.kdtree import build_tree
 from fastpr._core.launch import Job
-from fastpr._core.neighbors import Heaps, finish_totals
+from fastpr._core.neighbors import Heaps
 from fastpr._core.progress import Progress
 from fastpr._core.simd import Value, traced
 from fastpr._core.terms import Term
 from fastpr._core.tile import finished, pair_total
-from fastpr._core.tree_search import search_tree
+from fastpr.cluster._hierarchy.centers import Centers
 from fastpr.cluster._hierarchy.merges import stable_order
 from fastpr.cluster._hierarchy.recurrence import Method, coefficients
 from fastpr.distance._groups import Groups, Reduction, columns_at_once, group_table
@@ -204,26 +203,24 @@ class Members:
 
     def search_by_tree(self, queries: Array, nearest: Heaps) -> None:
         """For a convex term: no two clusters are then nearer than their centres of mass."""
-        term, (starts, masses) = self._problem.term, self._groups
-        centers = np.add.reduceat(self._rows * masses[:, None], starts[:-1])
-        tree, k = build_tree(centers, term.scales), _FIRST_CANDIDATES
-        space = term, self._rows, self._groups, self._reduction
+        centers = Centers(self._problem.term, self._rows, self._groups)
+        space = self._problem.term, self._rows, self._groups, self._reduction
+        n_clusters, k = len(self.sizes), _FIRST_CANDIDATES
+        query_cost = 20 + 6 * (len(self._rows) / n_clusters) ** 2
         nearest.totals[queries] = np.inf
         while len(queries):
-            k, states = min(k, len(centers)), np.full(len(queries), _OPEN)
+            k, states = min(k, n_clusters), np.full(len(queries), _OPEN)
             size = max(1, self._items // (2 * k))
             for top in range(0, len(queries), size):
-                some = queries[top : top + size]
-                candidates = search_tree(term, tree, frozen(centers[some]), k)
-                finish_totals(term, candidates.totals)
-                cost = len(some) * (20 + 6 * (len(masses) / len(centers)) ** 2)
-                part = states[top : top + size]
+                some, part = queries[top : top + size], states[top : top + size]
+                candidates = centers.nearest(some, k)
+                cost = len(some) * query_cost
                 _try_candidates(len(some), cost, space, some, candidates, nearest, part)
                 for at in np.flatnonzero(part == _TOO_LARGE):
                     part[at] = self._try_large(
                         some[at], candidates.rows[at], candidates.totals[at], nearest
                     )
-            queries, k = queries[(states == _OPEN) & (k < len(centers))], 4 * k
+            queries, k = queries[(states == _OPEN) & (k < n_clusters)], 4 * k
 
     def _try_large(self, query: int, others: Array, bounds: Array, nearest: Heaps) -> int:
         bounds = (bounds * self._reduction.scale) ** (1 + self._reduction.squared)

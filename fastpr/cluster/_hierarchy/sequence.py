@@ -23,6 +23,7 @@ from fastpr._core.simd import Field
 from fastpr._core.target import PANEL_32
 from fastpr.cluster._hierarchy.centroids import Centroids, fine_total, merge_points
 from fastpr.cluster._hierarchy.finders import (
+    RESIDUE,
     Batch,
     Screened,
     ScreenFinder,
@@ -34,7 +35,6 @@ from fastpr.cluster._hierarchy.merges import Merges, blank_merges
 from fastpr.cluster._hierarchy.recurrence import Method
 
 _TASK_WORDS = 1 << 16  # of codes: about 2 us
-_RESIDUE = 2.0**-51  # bounds two points' residues together, relative to their size
 
 
 class _Queue(NamedTuple):
@@ -87,10 +87,10 @@ def _refit(tree: KDTree, rule: Weighted, place: int) -> None:
 
 
 @helper
-def _walk(
+def cheapest_partner(
     tree: KDTree, residues: Array, rule: Weighted, query: int, pending: Array
 ) -> tuple[float, int]:
-    """One query's cheapest partner, from its own leaf outwards."""
+    """One query's cost and partner, with the residues. It walks from its own leaf outwards."""
     points, own, leaf = tree.points, rule.values[query], leaf_at(tree, query)
     for level in range(tree.depth):
         pending[level] = (leaf >> (tree.depth - 1 - level)) ^ 1
@@ -101,7 +101,7 @@ def _walk(
         for feature in range(points.shape[1]):
             x = points[query, feature]
             gap = max(tree.boxes[node, 0, feature] - x, x - tree.boxes[node, 1, feature])
-            bound += max(gap - _RESIDUE * abs(x), 0.0) ** 2
+            bound += max(gap - RESIDUE * abs(x), 0.0) ** 2
         if bound >= best * (own + rule.nodes[node]):
             continue
         if not node >> tree.depth:
@@ -163,7 +163,7 @@ def _merge_some(
                     space.values[a], space.values[b] = rule.values[a], math.nan
             key, partner = math.inf, NO_ROW
             if tree is not None:
-                key, partner = _walk(tree, clusters.residues, rule, a, pending)
+                key, partner = cheapest_partner(tree, clusters.residues, rule, a, pending)
             if screen is not None:
                 fan_out(team, _scan_parts, len(parts.rows), (space, rule, a, size, parts))
                 for part in range(len(parts.rows)):
@@ -202,8 +202,8 @@ def merge_in_order(
         for steps in paced(count):
             _merge_some(1, 0, finder.tree, None, rule, state, steps, merges)
     else:
-        blur = _RESIDUE * float(np.abs(finder.space.frame.origin).sum())
-        space = finder.space._replace(residues=clusters.residues, blur=blur)
+        finder.add_residues(clusters.residues)
+        space = finder.space
         space.values[: len(rule.values)] = rule.values
         size = max(1, _TASK_WORDS // (space.codes.shape[1] * PANEL_32)) * PANEL_32
         parts = empty_heaps(-(-len(space.rows) // size), 1)

@@ -18,11 +18,11 @@ from fastpr._core.neighbors import NO_ROW, Heaps, finish_totals
 from fastpr._core.progress import Progress, part_of
 from fastpr._core.rules import Foreign
 from fastpr._core.simd import Field
-from fastpr._core.terms import Squared
+from fastpr._core.terms import Extended, Power, Squared, Term
 from fastpr.cluster._hierarchy.finders import Finder, ScreenFinder, StripFinder, TreeFinder
 from fastpr.cluster._hierarchy.merges import Merges, blank_merges, find_root
-from fastpr.distance._nearest import screens, search_nearest, useful_tree
 from fastpr.distance._problem import Problem
+from fastpr.distance._search import screens, search_nearest, useful_tree
 
 _TREE_NEIGHBOURS, _SWEEP_NEIGHBOURS = 7, 9  # with the point itself
 _TASK_ROWS = 1 << 16
@@ -151,11 +151,25 @@ def _shortest_edges(finder: Finder, labels: Array, components: _Components, foun
     search(np.flatnonzero(needed))
 
 
+def _unfinished(term: Term) -> Term | None:
+    """The term whose distances are this one's totals, for the terms where those two differ.
+
+    Neighbour lists hold distances and finders give totals, so a tree's edges are finished last.
+    """
+    if isinstance(term, Extended):
+        inner = _unfinished(term.inner)
+        return None if inner is None else Extended(inner)
+    if isinstance(term, Power):
+        return term._replace(square=False)
+    return Squared(term.scales) if isinstance(term, Squared) else None
+
+
 def spanning_tree(problem: Problem, progress: Progress) -> Merges:
     """The edges, in no order. The problem's A and B are the same rows."""
     term, n = problem.term, len(problem.B)
-    if isinstance(term, Squared):  # searches compare totals, so these are finished last
-        problem = dataclasses.replace(problem, term=Squared(term.scales))
+    unfinished = _unfinished(term) if problem.has_term else None
+    if unfinished is not None:
+        problem = dataclasses.replace(problem, term=unfinished)
     tree, names = useful_tree(problem, _TREE_NEIGHBOURS), np.arange(n)
     finder: Finder
     if tree is not None:
@@ -195,6 +209,6 @@ def spanning_tree(problem: Problem, progress: Progress) -> Merges:
         if progress:
             progress(1 - 0.3 * math.log(len(firsts), n))
     edges = edges.renamed(names)
-    if isinstance(term, Squared):
+    if unfinished is not None:
         finish_totals(term, edges.heights)
     return edges

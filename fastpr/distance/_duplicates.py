@@ -1,4 +1,4 @@
-"""Finds equal rows by hashing, in O(n d). They merge first, at height 0, and then count as one."""
+"""Finds equal rows by hashing, in O(n d)."""
 
 import numpy as np
 from numba import types
