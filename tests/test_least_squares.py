@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 from fastpr.classify import LeastSquaresClassifier
-from fastpr.regress import LeastSquaresRegressor, _bases, _solve
+from fastpr.regress import LeastSquaresRegressor, _bases, _by_rows
 from tests import class_oracles as oracle
 
 
@@ -38,7 +38,7 @@ def test_every_shape_equals_the_pseudo_inverse(n_rows, width, ridge, intercept, 
     weights, options = rng.random(n_rows) + 0.1, {"ridge": ridge, "fit_intercept": intercept}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_bases, "_BLOCK_ITEMS", 1)
-        patch.setattr(_solve, "_QR_ITEMS", 1)
+        patch.setattr(_by_rows, "_QR_ITEMS", 1)
         models = (
             LeastSquaresRegressor(**options).fit(X, Y, weights),
             LeastSquaresClassifier(**options).fit(X, y, weights),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastpr._core.checks import frozen
 from fastpr._core.linear import coefficients
 from fastpr.regress._machine import ClassifierMachine, PhiMachine
 
@@ -22,6 +23,8 @@ class LeastSquaresClassifier(ClassifierMachine, PhiMachine):
         Of `decision_function`. Only for the linear basis.
     weights_, bias_ : ndarray
         The `outputs` are ``expand(X) @ weights_.T + bias_``.
+        These four are read-only.
+    ridge_ : float
     classes_, n_features_in_, feature_names_in_
 
     Examples
@@ -35,4 +38,6 @@ class LeastSquaresClassifier(ClassifierMachine, PhiMachine):
     __module__ = "fastpr.classify"  # a pickle names only public modules
 
     def _coefficients(self) -> tuple[Any, Any]:
-        return coefficients(self._linear_model())
+        self._require_linear()
+        weights, intercepts = coefficients(self._shown_model())
+        return frozen(weights), frozen(intercepts)

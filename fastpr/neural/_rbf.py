@@ -17,20 +17,31 @@ from fastpr._core.checks import (
     as_floats,
     as_number,
     as_table,
-    as_weights,
     finite_extent,
+    frozen,
     require_samples,
 )
-from fastpr._core.discriminants import Linear, evaluate
+from fastpr._core.column_names import column_text
+from fastpr._core.discriminants import evaluate
+from fastpr._core.integers import less_origin, plus_origin
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
 from fastpr.cluster._representatives import distinct_rows, representatives
 from fastpr.neural._adaptive import Schedule, State, lms, rls
+from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._corrections import IN_ORDER, order_seed
-from fastpr.regress._bases import RADIAL, Basis, expanded, radial, standard_scales
-from fastpr.regress._machine import ClassifierMachine, Machine, RegressorMachine
-from fastpr.regress._solve import Fit, least_squares, with_best_ridge
+from fastpr.regress._bases import RADIAL, Basis, expanded, radial, robust_scales, snapped
+from fastpr.regress._machine import (
+    ClassifierMachine,
+    Machine,
+    RegressorMachine,
+    Training,
+    checked_weights,
+)
+from fastpr.regress._problem import Fit, Solution
+from fastpr.regress._ridge import UNINFORMED_RIDGE, with_best_ridge
+from fastpr.regress._solve import least_squares
 
 # Each solver's own parameters, with their defaults.
 _SOLVER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -39,6 +50,13 @@ _SOLVER_OPTIONS: dict[str, dict[str, Any]] = {
     "rls": {"forgetting": 1},
 }
 _EPOCHS = 100
+# Far values that raise a deviation so many times are left out of it. Doing that for a mere long
+# tail would draw too many centres into the tail.
+_INFLATED = 30
+_FIXED = "n_centers", "centers", "basis", "width", "n_neighbors", "standardize", "fit_intercept"
+# A batch of at least so many rows is refused if this share of it is outside the first one's range.
+_FEWEST_JUDGED = 16
+_MOST_OUTSIDE = 0.9
 _SHARED_DOC = """
 
     Parameters
@@ -56,7 +74,8 @@ _SHARED_DOC = """
         For "neighbors". By default 10, or 2 for ``centers="all"``.
     standardize : bool or "auto", default "auto"
         Measure distances with each column over its standard deviation. "auto" does so unless
-        `centers` or `width` is given in numbers.
+        `centers` or `width` is given in numbers. Far values, such as fill values, are left out of
+        a deviation if they would raise it 30 times.
     solver : {"lstsq", "lms", "rls"}, default "lstsq"
         Least squares, the LMS rule, or recursive least squares. The last two have `partial_fit`.
     ridge : float or "auto", default "auto"
@@ -85,7 +104,7 @@ _SHARED_DOC = """
         In the units of ``X / scale_``.
     weights_ : ndarray of shape (n_outputs, m)
     bias_ : ndarray of shape (n_outputs,)
-        The outputs are ``expand(X) @ weights_.T + bias_``.
+        The outputs are ``expand(X) @ weights_.T + bias_``. All these arrays are read-only.
     ridge_ : float
     n_iter_ : int
         The passes over the rows in the latest call.
@@ -118,9 +137,15 @@ def _scaled(rows: Array, frame: Basis, name: str = "X") -> Array:
     return scaled
 
 
-def _warn_unless_exact(fit: Fit, model: Linear) -> None:
+def _warn_unless_exact(fit: Fit, solution: Solution) -> None:
     targets = fit.as_columns(fit.targets)
-    outputs = np.concatenate([evaluate(model, run) for _, run in expanded(fit.basis, fit.rows)])
+    pivots, model = solution.eliminated or (None, solution.model)
+    outputs = np.concatenate(
+        [
+            evaluate(model, run if pivots is None else pivots.applied(run, solution.model.centre))
+            for _, run in expanded(fit.basis, fit.rows)
+        ]
+    )
     misses = np.abs(outputs - targets)[slice(None) if fit.weights is None else fit.weights > 0]
     if misses.max() > 1e-6 * np.abs(targets).max():
         warnings.warn(
@@ -128,6 +153,25 @@ def _warn_unless_exact(fit: Fit, model: Linear) -> None:
             "different targets, or the units overlap too much for float64: lower the width",
             LinAlgWarning,
             stacklevel=4,
+        )
+
+
+def _shows_noise(fit: Fit) -> bool:
+    """Whether a first batch can choose the ridge. That of a sorted file may have one target."""
+    if len(fit.rows) < 2 * fit.basis["size"]:
+        return False
+    targets = fit.as_columns(fit.targets)
+    return bool((targets != targets[0]).any(axis=0).all())
+
+
+def _require_overlap(rows: Array, lows: Array, highs: Array) -> None:
+    """The centres from a sorted file's first batch cannot describe its later ones."""
+    outside = ((rows < lows) | (rows > highs)).mean(axis=0)
+    if len(rows) >= _FEWEST_JUDGED and outside.max() > _MOST_OUTSIDE:
+        raise ValueError(
+            f"the first batch placed the centres, and this one is outside its range in "
+            f"{column_text(rows, int(outside.argmax()))}. If the rows are sorted, shuffle them. "
+            "Otherwise give centers that cover them all"
         )
 
 
@@ -161,9 +205,6 @@ class _Network(Machine):
     ) -> None:
         self._keep_params(locals())
 
-    def _ridge(self) -> float:
-        return 0.0 if isinstance(self.ridge, str) and self.ridge == "auto" else super()._ridge()
-
     def _source(self) -> str:
         if isinstance(self.centers, str):
             return as_choice(self.centers, "centers", ("kmeans", "sample", "all"))
@@ -188,15 +229,18 @@ class _Network(Machine):
         else:
             is_scaled = as_flag(self.standardize, "standardize")
         plain = np.zeros(rows.shape[1]), np.ones(rows.shape[1])
-        origin, gains = standard_scales(rows, weights) if is_scaled else plain
+        origin, gains = robust_scales(rows, weights, _INFLATED) if is_scaled else plain
         return {"origin": origin, "gains": gains}
 
+    def _given_centers(self, training: Training) -> Array:
+        centers = as_table(by_name(self.centers, names_of(training.X), "centers"), "centers")
+        width = training.rows.shape[1]
+        if not len(centers) or centers.shape[1] != width:
+            raise ValueError(f"centers must be (m, {width}), got {centers.shape}")
+        return as_floats(less_origin(centers, training.origin), FLOAT64, "centers").copy()
+
     def _choose_centers(self, rows: Array, weights: Array | None, frame: Basis) -> Array:
-        if (source := self._source()) == "given":
-            centers = as_floats(as_table(self.centers, "centers"), FLOAT64, "centers")
-            if not len(centers) or centers.shape[1] != rows.shape[1]:
-                raise ValueError(f"centers must be (m, {rows.shape[1]}), got {centers.shape}")
-            return centers.copy()
+        source = self._source()
         present = np.arange(len(rows)) if weights is None else np.flatnonzero(weights)
         if source == "all":
             return distinct_rows(rows, present, len(present))
@@ -211,21 +255,27 @@ class _Network(Machine):
         if weights is not None:
             rows, weights = rows[present], weights[present]
         centers = representatives(_scaled(rows, frame), count, weights, random)
-        return centers / np.where(frame["gains"] > 0, frame["gains"], 1) + frame["origin"]
+        centers = centers / np.where(frame["gains"] > 0, frame["gains"], 1) + frame["origin"]
+        return snapped(centers, rows)
 
-    def _fit_basis(self, rows: Any, y: Any, weights: Array | None) -> Basis:
+    def _fit_basis(self, training: Training) -> Basis:
         self._check_options()
-        curve, rows = as_choice(self.basis, "basis", RADIAL), as_floats(rows, FLOAT64, "X")
+        curve = as_choice(self.basis, "basis", RADIAL)
+        rows = as_floats(training.rows, FLOAT64, "X")
         finite_extent(rows, "X")
         usual = 2 if self._source() == "all" else 10  # wider units cannot interpolate in float64
         nearest = usual if self.n_neighbors is None else as_count(self.n_neighbors, "n_neighbors")
-        frame = self._frame(rows, weights)
-        centers = self._choose_centers(rows, weights, frame)
+        frame = self._frame(rows, training.weights)
+        if self._source() == "given":
+            centers = self._given_centers(training)
+        else:
+            centers = self._choose_centers(rows, training.weights, frame)
         if self.solver != "lms":
             needed = 48 * len(centers) * min(len(centers), len(rows))
             require_memory(needed, f"a fit of {len(centers):,} centres", "Use fewer centres.")
         basis = radial(_scaled(centers, frame, "centers"), curve, self.width, nearest)
-        return basis | frame | {"raw_centers": centers}
+        fixed = {name: np.array(getattr(self, name)) for name in _FIXED}
+        return basis | frame | {"raw_centers": centers, "fixed": fixed}
 
     def _schedule(self, is_partial: bool) -> Schedule:
         rate = None if self.eta0 is None else as_number(self.eta0, "eta0", 1e300)
@@ -236,7 +286,7 @@ class _Network(Machine):
         seed = order_seed(random) if is_shuffled else IN_ORDER
         return Schedule(rate, 1 if is_partial else epochs, seed)
 
-    def _solve(self, fit: Fit, state: State | None = None) -> Linear:
+    def _solve(self, fit: Fit, state: State | None = None) -> Solution:
         """Only `partial_fit` gives a state."""
         fit, found = fit._replace(rows=_scaled(fit.rows, fit.basis)), State()
         if not (forgetting := as_number(self.forgetting, "forgetting", 1)):
@@ -244,62 +294,82 @@ class _Network(Machine):
         if state and self.solver == "rls" and self.ridge not in ("auto", self.ridge_):
             raise ValueError(f"'rls' took ridge={self.ridge_} at the start: fit again to change it")
         if isinstance(self.ridge, str) and self.solver != "lms":
-            if state is None or (not state and len(fit.rows) >= 2 * fit.basis["size"]):
+            if state is None or (not state and _shows_noise(fit)):
                 fit = with_best_ridge(fit)
-            else:  # a first batch this small says nothing of the noise
-                fit = fit._replace(ridge=self.ridge_ if state else 1e-3)
-        with progress_bar(self.solver, self.verbose) as progress:
-            if self.solver == "lms":
-                model, found = lms(fit, state or {}, self._schedule(state is not None), progress)
-            elif self.solver == "rls":
-                model, found = rls(fit, state or {}, forgetting, progress)
             else:
-                model = least_squares(fit)
-                if self._source() == "all" and not fit.ridge:
-                    _warn_unless_exact(fit, model)
+                fit = fit._replace(ridge=self.ridge_ if state else UNINFORMED_RIDGE)
+        if self.solver == "lstsq":
+            solution = least_squares(fit)
+            if self._source() == "all" and not fit.ridge:
+                _warn_unless_exact(fit, solution)
+        else:
+            with progress_bar(self.solver, self.verbose) as progress:
+                if self.solver == "lms":
+                    schedule = self._schedule(state is not None)
+                    model, found = lms(fit, state or {}, schedule, progress)
+                else:
+                    model, found = rls(fit, state or {}, forgetting, progress)
+            solution = Solution(fit.basis, fit.ridge, model)
         self._state, self._solved_by = found, self.solver
-        self.ridge_: float = fit.ridge
         self.n_iter_ = len(found.get("losses", [0]))
-        return model
+        return solution
 
     def _batch_rows(self, X: Any) -> Array:
         self._check_options()
         if not hasattr(self, "n_features_in_"):
-            rows = self._read(X)
-        elif self._solved_by == self.solver:
-            rows = super()._new_rows(X, None, self._read)
-        else:
+            return self._read(X)
+        if self._solved_by != self.solver:
             raise ValueError(f"it was fitted with solver={self._solved_by!r}: fit it again")
+        for name, value in self._basis.get("fixed", {}).items():
+            if not np.array_equal(getattr(self, name), value):
+                raise ValueError(f"the first fit fixed {name}: fit again to change it")
+        rows = as_floats(super()._inputs(X), FLOAT64, "X")
         require_samples(rows)
         return rows
 
-    def _learn(self, X: Any, rows: Array, targets: Array, count: int, weights: Any) -> None:
-        is_first, ridge = not hasattr(self, "n_features_in_"), self._ridge()
-        weights = None if weights is None else as_weights(weights, len(rows), "sample_weight")
-        basis = self._fit_basis(rows, None, weights) if is_first else self._basis
-        if is_first and basis["size"] < 2 and self._source() != "given":
+    def _first_basis(self, training: Training) -> Basis:
+        basis = self._fit_basis(training)
+        if self._source() == "given":
+            return basis
+        if basis["size"] < 2:
             raise ValueError("the first batch places the centres: give it more rows, or centers")
-        has_intercept = as_flag(self.fit_intercept, "fit_intercept")
-        fit = Fit(basis, rows, targets, count, weights, ridge, has_intercept)
-        self._basis, self._linear = basis, tuple(self._solve(fit, {} if is_first else self._state))
-        if is_first:
-            self._note_columns(X, rows.shape[1])
+        rows = as_floats(training.rows, FLOAT64, "X")
+        return basis | {"range": (rows.min(axis=0), rows.max(axis=0))}
 
-    def _new_rows(self, X: Any, width: int | None = None, read: Any = None) -> Any:
-        return _scaled(super()._new_rows(X, width, self._read), self._basis)
+    def _learn(
+        self, X: Any, rows: Array, taught: tuple[Array, int, dict[str, Any]], sample_weight: Any
+    ) -> None:
+        """`taught` is what `_targets` gives."""
+        targets, n_targets, found = taught
+        options = self._ridge(), self._has_intercept()
+        if hasattr(self, "n_features_in_"):
+            if "range" in self._basis:
+                _require_overlap(rows, *self._basis["range"])
+            weights = checked_weights(sample_weight, len(rows))
+            fit = Fit(self._basis, rows, targets, n_targets, weights, *options)
+            self._keep(self._solve(fit, self._state), found)
+            return
+        training = self._training(X, None, rows, sample_weight)
+        basis = self._first_basis(training)
+        fit = Fit(basis, training.rows, targets, n_targets, training.weights, *options)
+        self._keep(self._solve(fit, {}), found | {"_origin": training.origin})
+        self._note_columns(X, rows.shape[1])
+
+    def _inputs(self, X: Any) -> Any:
+        return _scaled(super()._inputs(X), self._basis)
 
     @property
     def centers_(self) -> Array:
-        return self._basis["raw_centers"]
+        return frozen(plus_origin(self._basis["raw_centers"], self._origin))
 
     @property
     def widths_(self) -> Array:
-        return self._basis["widths"]
+        return frozen(self._basis["widths"])
 
     @property
     def scale_(self) -> Array:
         with np.errstate(divide="ignore"):
-            return 1 / self._basis["gains"]
+            return frozen(1 / self._basis["gains"])
 
     @property
     def loss_curve_(self) -> Array:
@@ -324,11 +394,13 @@ class RBFRegressor(RegressorMachine, _Network):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """One pass over more rows. The first call fixes the scale, centres and widths."""
         rows = self._batch_rows(X)
-        targets, is_flat = self._real_targets(y, len(rows))
-        if hasattr(self, "n_features_in_") and targets.shape[1] != len(self.weights_):
-            raise ValueError(f"y must have {len(self.weights_)} column(s), as it had before")
-        self._learn(X, rows, targets, targets.shape[1], sample_weight)
-        self._is_flat = is_flat
+        if hasattr(self, "n_features_in_"):
+            targets = self._targets_less(y, len(rows), self._target_origin)
+            if targets.shape[1] != len(self.weights_):
+                raise ValueError(f"y must have {len(self.weights_)} column(s), as it had before")
+            self._learn(X, rows, (targets, targets.shape[1], {}), sample_weight)
+        else:
+            self._learn(X, rows, self._targets(y, len(rows)), sample_weight)
         return self
 
 
@@ -349,6 +421,5 @@ class RBFClassifier(ClassifierMachine, _Network):
         """One pass over more rows. The first call needs all the `classes`, and fixes the basis."""
         rows = self._batch_rows(X)
         known, codes = self._known_codes(y, rows, classes)
-        self._learn(X, rows, codes, len(known), sample_weight)
-        self.classes_ = known
+        self._learn(X, rows, (codes, len(known), {"classes_": known}), sample_weight)
         return self

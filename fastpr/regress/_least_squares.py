@@ -9,7 +9,8 @@ class LeastSquaresRegressor(RegressorMachine, PhiMachine):
     """Multiple regression on the columns, or on functions of them.
 
     The solve is stable, and takes memory only for the terms squared. If the terms are dependent,
-    it gives the weights of least norm.
+    it gives the weights of least norm. Fill values, timestamps and large integers cost the other
+    values no digits.
 
     Parameters
     ----------
@@ -23,8 +24,9 @@ class LeastSquaresRegressor(RegressorMachine, PhiMachine):
     width : {"neighbors", "global"} or float, default "neighbors"
         Of the Gaussians: each centre's RMS distance to its ten nearest, or the greatest distance
         of two over the root of twice their number.
-    ridge : float, default 0
-        The penalty on the weights' sum of squares, as scikit-learn's ``alpha``.
+    ridge : float or "auto", default "auto"
+        The penalty on the weights' sum of squares, as scikit-learn's ``alpha``. "auto" chooses it
+        by leave-one-out error for the radial and sigmoidal bases, and is 0 for the others.
     fit_intercept : bool, default True
     random_state : int, RandomState or Generator, optional
 
@@ -35,6 +37,8 @@ class LeastSquaresRegressor(RegressorMachine, PhiMachine):
     weights_ : ndarray of shape (n_targets, n_terms)
     bias_ : ndarray of shape (n_targets,)
         The outputs are ``expand(X) @ weights_.T + bias_``.
+        These four are read-only.
+    ridge_ : float
     n_features_in_, feature_names_in_
 
     Examples
@@ -48,5 +52,6 @@ class LeastSquaresRegressor(RegressorMachine, PhiMachine):
     __module__ = "fastpr.regress"  # a pickle names only public modules
 
     def _coefficients(self) -> tuple[Any, Any]:
-        weights, bias = self._linear_model().weights, self.bias_
+        self._require_linear()
+        weights, bias = self.weights_, self.bias_
         return (weights[0], bias[0]) if self._is_flat else (weights, bias)
