@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastpr._core.checks import Array, as_choice, result_type
+from fastpr._core.checks import Array, as_choice, frozen, result_type
 from fastpr.neural import _storage as storage
 from fastpr.neural._memory import AssociativeMemory
 from fastpr.neural._spins import pack_patterns, unknown_states, unpack
@@ -26,7 +26,7 @@ class HeteroAssociator(AssociativeMemory):
     Attributes
     ----------
     weights_ : ndarray of shape (n_outputs, n_inputs)
-        Built on each access, because recall does not need it.
+        Read-only, and built on each access, because recall does not need it.
     n_features_in_, feature_names_in_
 
     Examples
@@ -52,11 +52,11 @@ class HeteroAssociator(AssociativeMemory):
                 "output unit, use outputs.reshape(-1, 1)"
             )
         net = (storage.hebb if is_hebb else storage.projection)(X, n_in, Y, n_out)
-        return self._keep(net, inputs, n_in)
+        return self._keep(net, inputs, n_in, self.rule)
 
     @property
     def weights_(self) -> Array:
-        return storage.weights_of(self._net(), self.n_features_in_)
+        return frozen(storage.weights_of(self._net(), self.n_features_in_))
 
     def recall(self, cues: Any) -> Array:
         """The output for each row of `cues`, or for one flat cue. Unknowns are 0 or masked."""

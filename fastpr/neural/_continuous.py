@@ -22,6 +22,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.estimator import Estimator
 from fastpr._core.threads import serial_blas
+from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._relax import Flow, relax
 from fastpr.neural._spins import as_rows_of_units
 from fastpr.neural._storage import per_unit, symmetric_weights
@@ -101,11 +102,14 @@ class ContinuousHopfield(Estimator):
         """The weights, the inputs and width / tau."""
         weights = symmetric_weights(self.weights)
         leak = _as_positive(self.width, "width") / _as_positive(self.tau, "tau")
-        return weights, per_unit(self.inputs, len(weights), "inputs"), leak
+        inputs = by_name(self.inputs, names_of(self.weights), "inputs")
+        return weights, per_unit(inputs, len(weights), "inputs"), leak
 
     def _centred(self, states: Any, units: int) -> tuple[Array, Array, bool]:
         """The states on a scale of -1 to 1, the table they came from, and whether it was flat."""
-        (centre, radius), (rows, is_flat) = self._range(), as_rows_of_units(states, "states", units)
+        centre, radius = self._range()
+        states = by_name(states, names_of(self.weights), "states")
+        rows, is_flat = as_rows_of_units(states, "states", units)
         values = as_floats(rows, FLOAT64, "states")
         finite_extent(values, "states")
         if (np.abs(values - centre) > radius).any():

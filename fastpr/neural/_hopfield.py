@@ -13,10 +13,12 @@ from fastpr._core.checks import (
     as_flag,
     as_number,
     as_weights,
+    frozen,
     result_type,
 )
 from fastpr._core.seeds import random_source, require_random_state
 from fastpr.neural import _storage as storage
+from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._memory import AssociativeMemory
 from fastpr.neural._recall import Plan, Recall, energies_of, settle
 from fastpr.neural._spins import pack_patterns, unpack
@@ -50,7 +52,8 @@ class Hopfield(AssociativeMemory):
     Attributes
     ----------
     weights_ : ndarray of shape (n_units, n_units)
-        Symmetric, with a zero diagonal. Built on each access, because recall does not need it.
+        Symmetric, with a zero diagonal. It is built on each access, because recall does not need
+        it, and is read-only: pass an edited copy to `set_weights`.
     n_features_in_, feature_names_in_
 
     Examples
@@ -81,26 +84,29 @@ class Hopfield(AssociativeMemory):
         rule = as_choice(self.rule, "rule", ("hebb", "projection", "storkey"))
         packed, units = pack_patterns(patterns, "patterns")
         if rule == "storkey":
-            return self._store(storage.storkey(packed, units), patterns)
+            return self._store(storage.storkey(packed, units), patterns, rule)
         store = storage.hebb if rule == "hebb" else storage.projection
-        return self._store(store(packed, units, packed, units), patterns)
+        return self._store(store(packed, units, packed, units), patterns, rule)
 
     def set_weights(self, weights: Any) -> Self:
         """In place of `fit`, use a symmetric matrix with a zero diagonal."""
         matrix = storage.symmetric_weights(weights)
         if matrix.diagonal().any():
             raise ValueError("weights must have a zero diagonal: use np.fill_diagonal(weights, 0)")
-        return self._store(storage.dense(matrix), weights)
+        net = storage.dense(matrix)
+        storage.require_clear_fields(net)
+        return self._store(net, weights, None)
 
-    def _store(self, net: Net, source: Any) -> Self:
-        self._plan(net)  # refuses bad parameters now, and not at the first recall
-        return self._keep(net, source, len(net.table))
+    def _store(self, net: Net, source: Any, rule: str | None) -> Self:
+        # Bad parameters are refused now, and not at the first recall.
+        self._plan(net, by_name(self.thresholds, names_of(source), "thresholds"))
+        return self._keep(net, source, len(net.table), rule)
 
     @property
     def weights_(self) -> Array:
         weights = storage.weights_of(self._net(), self.n_features_in_)
         np.fill_diagonal(weights, 0)
-        return (weights + weights.T) / 2
+        return frozen((weights + weights.T) / 2)
 
     def _temperatures(self, max_sweeps: int, scale: float) -> Array:
         """Those of the sweeps that are not left to settle."""
@@ -112,13 +118,13 @@ class Hopfield(AssociativeMemory):
             raise ValueError(f"temperature has {count} entries: raise max_sweeps to more than that")
         return as_weights(self.temperature, count, "temperature", start=0) * scale
 
-    def _plan(self, net: Net) -> Plan:
+    def _plan(self, net: Net, thresholds: Any) -> Plan:
         is_async = as_choice(self.update, "update", ("async", "sync")) == "async"
         is_shuffled = as_choice(self.order, "order", ("sequential", "random")) == "random"
         if is_shuffled and not is_async:
             raise ValueError("order='random' needs update='async': synchronous units have no order")
         units, max_sweeps = len(net.table), as_count(self.max_sweeps, "max_sweeps")
-        thresholds = storage.per_unit(self.thresholds, units, "thresholds", net.scale)
+        thresholds = storage.per_unit(thresholds, units, "thresholds", net.scale)
         step = Step(thresholds, np.arange(units), is_async)
         temperatures = self._temperatures(max_sweeps, net.scale)
         require_random_state(self.random_state)
@@ -145,7 +151,7 @@ class Hopfield(AssociativeMemory):
         """
         net, details = self._net(), as_flag(details, "details")
         packed, rows, is_flat = self._cues(cues, "cues")
-        plan = self._plan(net)
+        plan = self._plan(net, self._by_unit(self.thresholds, "thresholds"))
         found = settle(net, plan, packed, details)
         states = unpack(found.states, rows.shape[1], result_type(rows))
         if details:
@@ -161,5 +167,6 @@ class Hopfield(AssociativeMemory):
         """``-s @ weights_ @ s / 2 + thresholds @ s`` for each row s, or for one flat state."""
         net = self._net()
         packed, _, is_flat = self._cues(states, "states")
-        energies = energies_of(net, self._plan(net).step.thresholds, packed)
+        plan = self._plan(net, self._by_unit(self.thresholds, "thresholds"))
+        energies = energies_of(net, plan.step.thresholds, packed)
         return energies[0] if is_flat else energies

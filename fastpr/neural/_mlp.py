@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array
 from fastpr._core.estimator import Classifier, Regressor, determination
+from fastpr._core.frames import as_array
 from fastpr._core.labels import as_labels, is_label_matrix, label_matrix
 from fastpr.neural._network import Network, first_layer, is_stochastic
+from fastpr.regress._digits import require_float_digits
 
 
 class MLPClassifier(Classifier, Network):
@@ -147,7 +149,10 @@ class MLPClassifier(Classifier, Network):
         if self._is_multilabel:
             return found
         if self.n_outputs_ == 1:
-            return np.hstack([1 - found, found]) if len(self.classes_) > 1 else found * 0 + 1
+            if len(self.classes_) == 1:
+                return found * 0 + 1
+            # Unlike stacking, this works on Dask rows whose chunk sizes are unknown.
+            return found * np.array([-1, 1], found.dtype) + np.array([1, 0], found.dtype)
         found = found + np.finfo(found.dtype).tiny
         return found / found.sum(axis=1, keepdims=True)
 
@@ -184,6 +189,7 @@ class MLPRegressor(Regressor, Network):
         self, y: Any, rows: Array, goes_on: bool, classes: Any
     ) -> tuple[Array, int, dict[str, Any]]:
         targets = self._real_targets(y, len(rows))[0]
+        require_float_digits(as_array(y).reshape(targets.shape), "y", "the network")
         return targets, targets.shape[1], {}
 
     def _validation_score(self, found: Array, targets: Array, weights: Array | None) -> float:

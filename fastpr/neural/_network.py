@@ -26,6 +26,7 @@ from fastpr._core.checks import (
 )
 from fastpr._core.data import is_dask
 from fastpr._core.estimator import Estimator
+from fastpr._core.integers import may_round
 from fastpr._core.memory import require_memory
 from fastpr._core.points import NO_FLOATS
 from fastpr._core.progress import progress_bar
@@ -33,14 +34,24 @@ from fastpr._core.seeds import random_source
 from fastpr.neural._activations import Examples
 from fastpr.neural._layout import Layout, layout_for
 from fastpr.neural._propagate import outputs
-from fastpr.neural._settings import MATLAB, architecture, checked_weights, first_weights, settings
+from fastpr.neural._settings import (
+    MATLAB,
+    activation_name,
+    architecture,
+    checked_weights,
+    first_weights,
+    require_slopes,
+    settings,
+)
 from fastpr.neural._solvers import SOLVERS, Course, shortfall
 from fastpr.neural._trainer import Trainer
+from fastpr.regress._digits import require_float_digits, with_origin_in_biases
 
 _OF_TRAINING = (
     *("_records", "_memory", "loss_", "loss_curve_", "best_loss_", "n_iter_", "t_"),
     *("stop_reason_", "validation_scores_", "best_validation_score_"),
 )
+_FLOAT32_LARGEST = 1e30  # of the inputs. It leaves room for the weights
 _Method = TypeVar("_Method")
 is_stochastic: Callable[[_Method], _Method] = available_if(
     lambda model: model.solver in ("adam", "sgd")
@@ -64,7 +75,18 @@ def _examples(rows: Array, targets: Array, sample_weight: Any, loss: str) -> Exa
 def _outputs(network: tuple[Any, ...], given: tuple[Any, ...], table: Array) -> Array:
     layout = layout_for(*network)  # here, because a Dask worker may have another CPU
     require_memory(8 * len(table) * layout.layers[-1].n_units, "the outputs", "Pass fewer rows.")
-    found = outputs(layout, checked_weights(layout, *given), _checked_rows(table, layout.dtype))
+    weights = checked_weights(layout, *given)
+    if may_round(table.dtype):
+        first, biases = layout.views(weights)[:2]
+        table, moved = with_origin_in_biases(table, first.reshape(len(first), -1), biases.ravel())
+        biases[...] = moved.reshape(biases.shape)
+    rows = as_floats(table, layout.dtype, "X")
+    if finite_extent(rows, "X").largest > _FLOAT32_LARGEST and layout.dtype != FLOAT64:
+        # A sum that overflowed midway could saturate a unit on the wrong side, with no trace.
+        with np.errstate(over="ignore"):
+            found = _outputs((*network[:-1], FLOAT64), given, rows).astype(layout.dtype)
+    else:
+        found = outputs(layout, weights, rows)
     if not is_finite(found):
         raise OverflowError(f"overflow: the outputs are not finite in {layout.dtype}: scale X down")
     return found
@@ -207,6 +229,7 @@ class Network(Estimator):
         goes_on = hasattr(self, "coefs_") and (is_partial or options.warm_start)
         table = as_table(self._new_rows(X, len(first_layer(self.coefs_))) if goes_on else X, "X")
         require_samples(table)
+        require_float_digits(table, "X", "the network")
         if is_partial and options.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
         rows = _checked_rows(table, FLOAT64 if options.solver == "lm" else result_type(table))
@@ -306,9 +329,12 @@ class Network(Estimator):
         """The last layer's values, of shape (n, n_outputs). A Dask array gives a lazy result."""
         rows = self._new_rows(X)
         dtype = result_type(rows, first_layer(self.coefs_))
-        network = self._sizes, self._kinds, self._pieces, dtype
+        kinds = *self._kinds[:-1], activation_name(self.out_activation_)
+        network = self._sizes, kinds, self._pieces, dtype
+        if "prelu" in kinds:
+            require_slopes(layout_for(*network), self._given()[2])
         if is_dask(rows):
-            from fastpr._core.dask_blocks import map_rows
+            from fastpr._core.dask_arrays import map_rows
 
             layout = layout_for(*network)
             given = _by_kind(layout, checked_weights(layout, *self._given()))

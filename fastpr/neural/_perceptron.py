@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastpr._core.checks import (
     FLOAT64,
     Array,
+    Extent,
     as_choice,
     as_count,
     as_flag,
@@ -21,12 +22,14 @@ from fastpr._core.checks import (
     single_pass_type,
     storage_type,
 )
+from fastpr._core.column_names import column_text
 from fastpr._core.estimator import Classifier
 from fastpr._core.jit import paced
 from fastpr._core.labels import as_labels, is_label_matrix, label_matrix
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
+from fastpr.neural._by_name import by_name, names_of, rows_by_name
 from fastpr.neural._corrections import (
     IN_ORDER,
     Lesson,
@@ -38,8 +41,11 @@ from fastpr.neural._corrections import (
     pass_cost,
     perceptron_epochs,
 )
+from fastpr.regress._digits import require_float_digits, with_origin_in_biases
+from fastpr.regress._ordinary import spaced, typical_sizes
 
 _HISTORY_ITEMS, _ENDLESS = 1 << 20, 1 << 62
+_ABSORBING = 1e13  # a sum with a value so many times another keeps three digits of that
 
 
 class _History:
@@ -87,20 +93,42 @@ def _as_given(values: Any, shape: tuple[int, ...], name: str) -> Array:
     return given.reshape(shape)
 
 
-def _read(X: Any, type_for: Any = storage_type) -> Array:
+def _read(X: Any) -> Array:
     table = as_table(X, "X")
-    return as_floats(table, type_for(table), "X")
+    require_float_digits(table, "X", "the perceptron")
+    return as_floats(table, storage_type(table), "X")
 
 
-def _require_range(lesson: Lesson, units: Array, epochs: int) -> None:
+def _aligned(coef: Any, intercept: Any, columns: Any, classes: Array) -> tuple[Any, Any]:
+    """Labelled weights, in the order of the columns and, if each has a unit, of the classes."""
+    units = classes if len(classes) > 2 else None
+    coef = by_name(rows_by_name(coef, units, "the weights"), columns, "the weights")
+    return coef, by_name(intercept, units, "the biases")
+
+
+def _require_small_corrections(rows: Array) -> None:
+    """A giant value absorbs a weight's other corrections, which are gone once it is taken out."""
+    peaks = np.maximum(rows.max(axis=0), -rows.min(axis=0))
+    typical = typical_sizes(rows[spaced(len(rows), None)])
+    for at in np.flatnonzero((typical > 0) & (peaks / _ABSORBING > typical)):
+        raise ValueError(
+            f"{column_text(rows, int(at))} of X has {peaks[at]:.3g} at row "
+            f"{np.abs(rows[:, at]).argmax()}, beside which the other rows' corrections round away. "
+            "If it marks missing data, drop or fill it"
+        )
+
+
+def _checked_extent(lesson: Lesson, units: Array, epochs: int) -> Extent:
     """So that the kernels need not look for overflow."""
     rows, rate = lesson.rows, lesson.rate
-    largest = finite_extent(rows, "X").largest
+    extent = finite_extent(rows, "X")
+    largest = extent.largest
     weight = float(np.abs(units).max()) + rate * len(rows) * epochs * max(largest, 1)
     if weight * max(largest * rows.shape[1], 1) > 1e305:
         raise OverflowError("overflow: X, eta0 or the initial weights are too large: scale them")
     if largest and rate * largest * largest < 1e-290:
         raise ValueError("X or eta0 is so small that a correction would underflow: scale it up")
+    return extent
 
 
 class Perceptron(Classifier):
@@ -197,7 +225,8 @@ class Perceptron(Classifier):
         if as_flag(self.warm_start, "warm_start") and hasattr(self, "coef_"):
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        self._train(rows, targets, classes, (coef_init, intercept_init), epochs)
+        start = _aligned(coef_init, intercept_init, names_of(X), classes)
+        self._train(rows, targets, classes, start, epochs)
         self._note_columns(X, rows.shape[1])
         if not self.converged_:
             warnings.warn(
@@ -224,7 +253,7 @@ class Perceptron(Classifier):
             targets = codes[:, None]
         if not is_first and targets.shape[1] != self._n_columns:
             raise ValueError(f"y must have {self._n_columns} column(s), as it had before")
-        start = (None, None) if is_first else (self.coef_, self.intercept_)
+        start = (None, None) if is_first else self._present("")
         self._train(rows, targets, known, start, 1)
         if is_first:
             self._note_columns(X, rows.shape[1])
@@ -250,10 +279,14 @@ class Perceptron(Classifier):
         require_memory(64 * count * (width + 16), "the weights", "Use fewer classes or columns.")
         weights = _as_given(start[0], (count, width), "coef_init")
         units = as_units(weights, _as_given(start[1], (count,), "intercept_init"))
-        _require_range(lesson, units, epochs)
+        extent = _checked_extent(lesson, units, epochs)
         counters = (np.full(count, value, np.int64) for value in (0, _ENDLESS, 0, epochs, 0))
         state = Standing(units, units.copy(), *counters)
-        self.history_ = self._run(lesson, state, epochs).record(width)
+        history = self._run(lesson, state, epochs)
+        # Weights that separate the rows are right, whatever was rounded on the way to them.
+        if state.errors.any() and extent.largest / _ABSORBING > extent.smallest:
+            _require_small_corrections(rows)
+        self.history_ = history.record(width)
         self.classes_, self._n_columns = classes, targets.shape[1]
         self.coef_, self.intercept_ = _unpacked(units, width)
         self.best_coef_, self.best_intercept_ = _unpacked(state.best, width)
@@ -285,19 +318,27 @@ class Perceptron(Classifier):
                     progress(stop / (epochs + 1))
         return history
 
+    def _present(self, prefix: str) -> tuple[Array, Array]:
+        """The last or the best weights and biases. Users may have set them."""
+        names = f"{prefix}coef_", f"{prefix}intercept_"
+        coef, intercept = (getattr(self, name) for name in names)
+        if not type(coef) is type(intercept) is np.ndarray:
+            columns = getattr(self, "feature_names_in_", None)
+            coef, intercept = _aligned(coef, intercept, columns, self.classes_)
+        shape = len(self.n_errors_), self.n_features_in_
+        return _as_given(coef, shape, names[0]), _as_given(intercept, shape[:1], names[1])
+
     def _weights(self) -> tuple[Array, Array]:
-        """Those that predict. Users may have set them."""
+        """Those that predict."""
         is_best = as_choice(self.predict_with, "predict_with", ("last", "best")) == "best"
-        prefix, shape = "best_" if is_best else "", (len(self.n_errors_), self.n_features_in_)
-        coef, intercept = f"{prefix}coef_", f"{prefix}intercept_"
-        return (
-            _as_given(getattr(self, coef), shape, coef),
-            _as_given(getattr(self, intercept), shape[:1], intercept),
-        )
+        return self._present("best_" if is_best else "")
 
     def _net_inputs(self, X: Any) -> tuple[Array, Array]:
-        rows = self._new_rows(X, None, lambda X: _read(X, single_pass_type))
-        sums, greatest = net_inputs(as_units(*self._weights()), rows)
+        table = self._new_rows(X, None, lambda X: as_table(X, "X"))
+        weights, biases = self._weights()
+        table, biases = with_origin_in_biases(table, weights.T, biases)
+        rows = as_floats(table, single_pass_type(table), "X")
+        sums, greatest = net_inputs(as_units(weights, biases), rows)
         if not np.isfinite(sums).all():
             finite_extent(rows, "X")
             raise OverflowError("overflow: X has a row too far from the training data")

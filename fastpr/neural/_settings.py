@@ -180,8 +180,18 @@ def _first_slopes(layer: Layer) -> Array:
     return np.full(_n_slopes(layer), 0.25)
 
 
+def _has_slopes(layout: Layout, slopes: Any) -> bool:
+    return bool(slopes) and list(map(np.size, slopes)) == [_n_slopes(a) for a in layout.layers]
+
+
+def require_slopes(layout: Layout, slopes: Any) -> None:
+    if not _has_slopes(layout, slopes):
+        sizes = [_n_slopes(layer) for layer in layout.layers]
+        raise ValueError(f"slopes_ must have an array for each layer, of sizes {sizes}")
+
+
 def checked_weights(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) -> Array:
-    """Weights that a user may have set, packed."""
+    """Weights that a user may have set, packed. Layers that are new to PReLU get first slopes."""
     shapes = [(a.n_inputs, a.n_sums // a.padded * a.n_units) for a in layout.layers]
     given = [np.shape(part) for part in coefs], [np.size(part) for part in intercepts]
     if given != (shapes, [shape[1] for shape in shapes]):
@@ -189,7 +199,7 @@ def checked_weights(layout: Layout, coefs: Any, intercepts: Any, slopes: Any) ->
             f"these layers and data need weights of shapes {shapes} and a bias for each column, "
             f"but there are {given[0]} with {given[1]} biases"
         )
-    if not slopes or list(map(np.size, slopes)) != [_n_slopes(a) for a in layout.layers]:
+    if not _has_slopes(layout, slopes):
         slopes = list(map(_first_slopes, layout.layers))
     parts = [
         np.asarray(part) for each in zip(coefs, intercepts, slopes, strict=True) for part in each

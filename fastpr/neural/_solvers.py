@@ -19,6 +19,7 @@ from fastpr.neural._trainer import Trainer
 
 _FIRST_ROWS = 1024  # that epoch 0 of a stochastic solver measures
 _RING = 1024  # epochs of descent in one call
+_FAR_OFF = 10  # times a constant's loss. Fill values and timestamps leave training there
 _BLOWN_UP = 1e12  # times the first loss
 
 
@@ -75,20 +76,30 @@ class Course:
         return "max_iter" if len(self.records) > options.max_iter else None
 
 
+def _constant_loss(course: Course) -> float:
+    """The mean squared error of the best constant or, for cross-entropy, a bound on its loss."""
+    examples = course.trainer.examples
+    count = course.trainer.layout.layers[-1].n_units
+    targets = examples.targets
+    is_coded = targets.shape[1] < count
+    if examples.is_entropy:
+        return math.log(count) if is_coded else count * math.log(2)
+    if is_coded:
+        shares = np.bincount(targets[:, 0].astype(int)) / len(targets)
+        return (shares * (1 - shares)).sum() / count
+    return targets.var(axis=0, dtype=float).mean()
+
+
 def shortfall(course: Course, reason: str) -> str | None:
     """What to warn of, if training stopped short."""
-    options, loss, examples = course.options, course.records[-1][0], course.trainer.examples
+    options, loss = course.options, course.records[-1][0]
     if reason in ("max_iter", "max_fun"):
         return f"training had not converged at {reason}={getattr(options, reason)}"
-    if reason not in ("gradient", "mu_max") or examples.is_entropy:
+    is_stuck = reason in ("gradient", "mu_max") and not course.trainer.examples.is_entropy
+    if reason == "goal":
         return None
-    count, targets = course.trainer.layout.layers[-1].n_units, examples.targets
-    if targets.shape[1] < count:
-        shares = np.bincount(targets[:, 0].astype(int)) / len(targets)
-        spread = (shares * (1 - shares)).sum() / count
-    else:
-        spread = targets.var(axis=0, dtype=float).mean()
-    if options.goal or loss > spread / 3 > 0:
+    spread = _constant_loss(course)
+    if (is_stuck and (options.goal or loss > spread / 3 > 0)) or loss > _FAR_OFF * spread > 0:
         return (
             f"training stalled ({reason}) at a loss of {loss:.3g}, where a constant gives "
             f"{spread:.3g}. Unless that is the data's noise, standardise X and y, or try another "

@@ -40,6 +40,7 @@ from fastpr._core.target import LANES_64
 from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
 from fastpr._core.tile import pair_total, row_starts, transpose
+from fastpr.neural._by_name import names_of, rows_by_name
 from fastpr.neural._rounding import screen_of
 from fastpr.neural._spins import gram_of, paired_columns, unpack
 from fastpr.neural._sweep import Net
@@ -47,6 +48,8 @@ from fastpr.neural._sweep import Net
 _EPSILON = float(np.finfo(np.float64).eps)
 _GRAM_CONDITION = 300  # up to this, the Gram matrix's inverse serves for the far slower SVD
 _MOST_PAIRED = 2**15  # units, from which overlaps outgrow int16
+_SAMPLE_UNITS = 16
+_SWAMPED = 1e-3  # of a usual unit's weights in all, as another unit's rounding
 _LARGEST = 1e250  # leaves room for sums over all pairs of units
 
 
@@ -170,9 +173,21 @@ def _average_mirrors(job: Job, weights: Array, out: Array, gaps: Array) -> None:
         gaps[band] = _average_band(weights, band * LANES_64, out)
 
 
+def _is_symmetric(weights: Array, mean: Array, widest_gap: float, dtype: Any) -> bool:
+    """But for rounding, beside a usual row's greatest weight. One giant weight excuses no other."""
+    tolerance = math.sqrt(np.finfo(dtype).eps)
+    peaks = np.abs(weights[:: 1 + len(weights) // _SAMPLE_UNITS]).max(axis=1)
+    if widest_gap <= tolerance * peaks.min():
+        return True
+    sizes = np.abs(mean)
+    peaks = sizes.max(axis=1)
+    usual = np.median(peaks[peaks > 0]) if peaks.any() else 0
+    return bool((np.abs(weights - mean) <= tolerance * np.maximum(sizes, usual)).all())
+
+
 def symmetric_weights(given: Any) -> Array:
     """A checked copy that is symmetric to the last bit."""
-    table = as_table(given, "weights")
+    table = as_table(rows_by_name(given, names_of(given), "weights"), "weights")
     if table.shape[0] != table.shape[1]:
         raise ValueError(f"weights must be square, got shape {table.shape}")
     _require_floats(2 * table.size, "checking the weights")
@@ -182,7 +197,7 @@ def symmetric_weights(given: Any) -> Array:
         raise OverflowError(f"overflow: weights reach {largest:.3g}: scale them down")
     mean, gaps = np.empty(weights.shape), np.empty(-(-len(weights) // LANES_64))
     _average_mirrors(len(gaps), weights.size / 2, weights, mean, gaps)
-    if greatest(gaps) > math.sqrt(np.finfo(storage_type(table)).eps) * largest:
+    if greatest(gaps) and not _is_symmetric(weights, mean, greatest(gaps), storage_type(table)):
         raise ValueError("weights must be symmetric, to have an energy: pass (W + W.T) / 2")
     return mean
 
@@ -201,10 +216,32 @@ def per_unit(values: Any, units: int, name: str, scale: float = 1.0) -> Array:
     return np.full(units, row[0] * scale)
 
 
+def _rounding_share(units: int) -> float:
+    """A bound on a field's rounding, over the sum of its weights' magnitudes."""
+    return 2 * (units + 1) * _EPSILON
+
+
 def dense(weights: Array) -> Net:
     *screen, sums = screen_of(weights, math.sqrt(len(weights)))
-    floor = 2 * (len(weights) + 1) * _EPSILON * sums
+    floor = _rounding_share(len(weights)) * sums
     return Net(None, None, weights, np.zeros(len(weights)), floor, 1.0, *screen)
+
+
+def require_clear_fields(net: Net) -> None:
+    """Of dense weights. Two giant weights can cancel, and leave a field within their rounding."""
+    floors = net.noise_floor
+    ordered = np.sort(floors[floors > 0])
+    if not len(ordered):
+        return
+    usual_sum = ordered[len(ordered) // 4] / _rounding_share(len(floors))
+    for unit in np.flatnonzero(floors > _SWAMPED * usual_sum):
+        second, first = np.sort(np.abs(net.table[unit]))[-2:]
+        if second > first / len(floors):
+            raise ValueError(
+                f"unit {unit} has weights of {first:.3g} and {second:.3g}, whose rounding would "
+                "hide its other weights where they cancel. If they mark missing data, set them to "
+                "0. Otherwise lower them"
+            )
 
 
 def weights_of(net: Net, n_in: int) -> Array:
