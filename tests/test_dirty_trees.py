@@ -401,6 +401,11 @@ def test_floats_meet_large_integers(kind):
         assert_accurate(model.kneighbors(A)[0], np.sort(true)[:, :3])
 
 
+def test_only_integers_that_no_origin_suits_are_extended():
+    for kind, width in ("nanoseconds", 3), ("year_of_nanoseconds", 6), ("markers", 6):
+        assert problem_among(table(kind, 40, 3), "X", "euclidean", {}).B.shape[1] == width
+
+
 def test_a_late_large_integer_keeps_its_digits():
     X = np.zeros((5000, 1), np.int64)
     X[[1, 3], 0] = dirty.NANOSECONDS + 1, dirty.NANOSECONDS + 4

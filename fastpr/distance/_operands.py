@@ -132,19 +132,18 @@ class Operands:
         exact = self.exact_floats()
         if exact.A.shape[1] == self.width:
             return exact
-        origin = self._origin(exact)
+        A, B, _ = exact
+        moved = np.flatnonzero(A[:, self.width :].any(axis=0) | B[:, self.width :].any(axis=0))
+        origin = np.zeros(self.width)
+        origin[moved] = np.rint(Points(B if len(B) else A).central_row()[moved])
         shifted = self.transform(lambda table, _: less_origin(table, origin), self.A, self.B)
-        for rows, extended in zip(shifted, exact[:2], strict=True):
-            if not np.array_equal(np.hstack(two_sum(rows, origin)), extended):
+        # The shift is exact if undoing it gives every value and residue back.
+        columns = np.concatenate([moved, moved + self.width])
+        for rows, extended in zip(shifted, (A, B), strict=True):
+            restored = np.hstack(two_sum(rows[:, moved], origin[moved]))
+            if not np.array_equal(restored, extended[:, columns]):
                 return exact
         return Tables.of(*shifted)
-
-    def _origin(self, extended: Tables) -> Array:
-        """The middle of each column that has residues, and zero for the others."""
-        A, B, _ = extended
-        has_residues = A[:, self.width :].any(axis=0) | B[:, self.width :].any(axis=0)
-        middle = Points(B if len(B) else A).central_row()[: self.width]
-        return np.where(has_residues, np.rint(middle), 0)
 
     def weighted(self, tables: Tables, w: Any) -> tuple[Tables, Array | None]:
         """The tables without the columns of zero weight, and the others' weights."""
