@@ -2,12 +2,16 @@
 
 import csv
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fastpr.cli import main
+from fastpr.cli._arguments import parser
+from fastpr.cli._dataset import prepare
+from fastpr.cli._read import read_table
 
 HEADER = ["name", "length", "mass", "kind"]
 ROWS = [
@@ -43,6 +47,20 @@ def with_cell(row, column, cell):
     rows = [list(cells) for cells in ROWS]
     rows[row][column] = cell
     return text_of([HEADER, *rows])
+
+
+def prepared(line):
+    """What `fastpr cluster` would hand to its method."""
+    args = parser().parse_args(["cluster", *shlex.split(line)])
+    return prepare(read_table(args), args)
+
+
+def table_of(line):
+    """Each used column's values, with None in the rows that are left out."""
+    data = prepared(line)
+    values = np.full((len(data.complete), len(data.used)), None)
+    values[data.complete] = data.rows
+    return dict(zip(data.names, values.T.tolist(), strict=True))
 
 
 class Command:

@@ -25,7 +25,7 @@ class _Parser(argparse.ArgumentParser):
         """argparse would take a no-data value such as -3.4e38 for an option."""
         words: list[str] = []
         for word in sys.argv[1:] if args is None else args:
-            if words[-1:] == ["--na"] and not word.startswith("--"):
+            if words[-1:] in (["--na"], ["--not-na"]) and not word.startswith("--"):
                 words[-1] += f"={word}"
             else:
                 words.append(word)
@@ -46,6 +46,11 @@ def given(args: argparse.Namespace, names: Collection[str]) -> dict[str, Any]:
 def refuse(args: argparse.Namespace, names: Collection[str], where: str) -> None:
     for name in given(args, names):
         raise UsageError(f"{flag(name)} does not apply to {where}: leave it out")
+
+
+def is_angular(args: argparse.Namespace) -> bool:
+    """Whether the metric is a cosine or a correlation, which depend on where zero is."""
+    return bool(re.match("(abs_)?co", getattr(args, "metric", None) or "", re.IGNORECASE))
 
 
 @contextlib.contextmanager
@@ -105,14 +110,16 @@ def _add_shared(command: argparse.ArgumentParser, output: str) -> None:
     add = command.add_argument_group("reading").add_argument
     either = argparse.BooleanOptionalAction
     add("--na", action="append", metavar="VALUE", help="a further spelling of a missing value")
+    add("--not-na", action="append", metavar="VALUE", help="a far value that is a measurement")
     add("--encoding", type=_encoding, help="default: utf-8")
     add("--separator", type=_separator, help=f"a character, or {', '.join(SEPARATORS)}")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=either, help="whether the first line names the columns")
     add("--keep-empty", action="store_true", default=None, help="keep rows of empty cells")
-    add("--totals", action=either, help="whether the last row is a total")
+    add("--totals", action=either, help="whether to leave out totals and subtotals")
     add("--skip-lines", type=_lines, action="extend", metavar="LIST", help="such as 1-3,40")
     add("--array", metavar="NAME", help="the array of a .npz file")
+    add("--band-axis", type=int, choices=range(-3, 3), metavar="N", help="of an image: 0 is first")
 
 
 def _add_cluster(command: argparse.ArgumentParser) -> None:

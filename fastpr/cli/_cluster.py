@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 
 from fastpr import cluster
 from fastpr._core.checks import Array
-from fastpr.cli._arguments import UsageError, given, options_named, refuse
+from fastpr.cli._arguments import UsageError, given, is_angular, options_named, refuse
 from fastpr.cli._dataset import Dataset, blocks, prepare
 from fastpr.cli._read import read_table
 from fastpr.cli._report import show
@@ -30,12 +31,13 @@ _OPTIONS = {
     "flexible_average": (*_LINKAGE, "beta"),
 }
 _SHOWN_CLUSTERS, _SHOWN_COLUMNS = 50, 6
+_MOST_DIGITS = 12  # Centres that agree in as many may differ only by rounding.
 _SAMPLE_ROWS, _DOMINANT_SHARE = 2000, 0.9
 
 
 class Found(NamedTuple):
     labels: Array
-    centers: Array
+    centers: Array  # in the units of `Dataset.values`
     details: dict[str, Any]
     tree: Array | None = None
 
@@ -60,36 +62,55 @@ def _method_options(args: argparse.Namespace) -> dict[str, Any]:
     return given(args, [name for name in own if name != "height"])
 
 
-def _means(rows: Array, labels: Array) -> Array:
-    sizes = np.bincount(labels)
-    means = np.zeros((len(sizes), rows.shape[1]))
+def _means(rows: Array, labels: Array, count: int) -> Array:
+    """NaN for a cluster that has no rows."""
+    sizes, width = np.bincount(labels, minlength=count), rows.shape[1]
+    sums = np.zeros(count * width)
     for block in blocks(rows):
-        np.add.at(means, labels[block], rows[block] / sizes[labels[block], None])
-    return means
+        cells = labels[block, None].astype(np.intp) * width + np.arange(width)
+        shares = rows[block] / sizes[labels[block], None]  # so that no sum overflows
+        sums += np.bincount(cells.ravel(), shares.astype(float, copy=False).ravel(), len(sums))
+    return np.where(sizes[:, None] > 0, sums.reshape(count, width), np.nan)
 
 
-def _fit(rows: Array, args: argparse.Namespace, options: dict[str, Any]) -> Found:
-    verbose = sys.stderr.isatty()
+def _fit(data: Dataset, args: argparse.Namespace, options: dict[str, Any]) -> Found:
+    rows, verbose = data.rows, sys.stderr.isatty()
     if args.method in ("kmeans", "isodata"):
         options = {"random_state": 0, **options}
         result = getattr(cluster, args.method)(rows, args.n_clusters, verbose=verbose, **options)
         details = {"inertia": result.inertia, "iterations": result.n_iter}
-        return Found(result.labels, result.centers, details | {"seed": options["random_state"]})
+        centers = result.centers
+        if args.standardize or is_angular(args):
+            centers = _means(data.values, result.labels, len(centers))
+        return Found(result.labels, centers, details | {"seed": options["random_state"]})
     tree = cluster.linkage(rows, args.method, verbose=verbose, **options)
     labels = cluster.cut(tree, args.n_clusters, args.height)
-    return Found(labels, _means(rows, labels), {}, tree)
+    return Found(labels, _means(data.values, labels, labels.max() + 1), {}, tree)
 
 
 def _note_dominance(data: Dataset) -> None:
     some = data.rows[:: 1 + len(data.rows) // _SAMPLE_ROWS].astype(float)
     with np.errstate(all="ignore"):
-        variances = (some / np.abs(some).max()).var(axis=0)
+        extremes = data.extremes.astype(float)
+        size = np.abs(extremes).max()
+        # A far value that the sample missed adds at least this much.
+        least = np.square(extremes[1] / size - extremes[0] / size) / (2 * len(data.rows))
+        variances = np.maximum((some / size).var(axis=0), least)
         shares = variances / variances.sum()
     if len(shares) > 1 and shares.max() > _DOMINANT_SHARE:
         data.table.notes.append(
             f"{quoted(data.names[shares.argmax()])} has over {_DOMINANT_SHARE:.0%} of the variance."
             " --standardize gives the columns equal weight."
         )
+
+
+def _scatter(
+    ax: "Axes", rows: Array, labels: Array, centers: Array, args: argparse.Namespace
+) -> None:
+    from fastpr import plot
+
+    has_centers = not is_angular(args) and np.isfinite(centers).all()
+    plot.clusters(rows, labels, centers=centers if has_centers else None, ax=ax)
 
 
 def _draw(ax: "Axes", data: Dataset, found: Found, labels: Array, args: argparse.Namespace) -> None:
@@ -106,12 +127,15 @@ def _draw(ax: "Axes", data: Dataset, found: Found, labels: Array, args: argparse
     elif found.tree is not None:
         rows = np.flatnonzero(data.complete) + 1
         plot.dendrogram(found.tree, args.n_clusters, args.height, labels=rows, ax=ax)
+    elif len(data.used) > 2:  # The plot turns the rows, so it needs them as they were used.
+        centers = _means(data.rows, found.labels, len(found.centers))
+        _scatter(ax, data.rows, found.labels, centers, args)
     else:
-        centers = None if args.metric == "cosine" else found.centers
-        plot.clusters(data.rows, found.labels, centers=centers, ax=ax)
-        if len(data.used) <= 2:
-            names = [name + ", standardised" * args.standardize for name in data.names]
-            name_axes(ax, *[*names, ax.get_ylabel()][:2])
+        _scatter(ax, data.values, found.labels, found.centers, args)
+        starts = np.zeros(len(data.used)) if data.origin is None else data.origin
+        pairs = zip(data.names, starts.tolist(), strict=True)
+        names = [name + f", less {start:.0f}" * (start != 0) for name, start in pairs]
+        name_axes(ax, *[*names, ax.get_ylabel()][:2])
 
 
 def _save(data: Dataset, labels: Array, args: argparse.Namespace) -> None:
@@ -123,29 +147,48 @@ def _save(data: Dataset, labels: Array, args: argparse.Namespace) -> None:
     names = itertools.chain(["cluster"], (f"cluster_{number}" for number in itertools.count(2)))
     if (name := next(name for name in names if name not in taken)) != "cluster":
         table.notes.append(f"The file has a cluster column already, so the new one is {name}.")
-    measured = () if data.n_totals or args.na else set(data.used)
+    measured = () if data.totals or args.na else set(data.used)
     write_table(
         table, list(range(len(table.header))), {name: pl.Series(labels.ravel())}, measured, args
     )
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+def _number(value: float, digits: int) -> str:
+    """Large whole parts, such as timestamps, are written in full."""
+    is_whole = 10 ** (digits - 1) <= abs(value) < 2**64
+    return f"{round(value):,}" if is_whole else f"{value:,.{digits}g}"
+
+
+def _numbers(values: Sequence[float]) -> list[str]:
+    """With four digits, or the few more that tell them apart."""
+    for digits in range(4, _MOST_DIGITS + 1):
+        texts = [_number(value, digits) for value in values]
+        if len(set(texts)) >= len({f"{value:.{_MOST_DIGITS}g}" for value in values}):
+            break
+    return texts
+
+
+def _in_file_units(centers: Array, origin: Array | None) -> Array:
+    """Those among large integers are the nearest integers, because floats would lose digits."""
+    if origin is None:
+        return centers
+    exact = centers.astype(object)
+    for row, column in np.argwhere(np.isfinite(centers) & (origin != 0)):
+        exact[row, column] = int(origin[column]) + round(centers[row, column])
+    return exact
 
 
 def _report(data: Dataset, found: Found, args: argparse.Namespace) -> None:
     sizes = np.bincount(found.labels, minlength=len(found.centers))
-    is_direction = args.metric == "cosine" and found.tree is None
-    centers = _means(data.rows, found.labels) if is_direction else found.centers
-    centers = centers * data.scale + data.origin
+    centers = _in_file_units(found.centers, data.origin)
+    columns = map(_numbers, centers[:_SHOWN_CLUSTERS, :_SHOWN_COLUMNS].T.tolist())
     grid = [["cluster", "rows", "share", *data.names[:_SHOWN_COLUMNS]]]
-    for number, (size, center) in enumerate(zip(sizes[:_SHOWN_CLUSTERS], centers, strict=False)):
-        share, means = size / len(data.rows), map(_number, center[:_SHOWN_COLUMNS])
-        grid.append([str(number), f"{size:,}", f"{share:.1%}", *means])
+    for number, (size, *means) in enumerate(zip(sizes, *columns, strict=False)):
+        grid.append([str(number), f"{size:,}", f"{size / len(data.rows):.1%}", *means])
     lines = [f"{args.method} found {counted(len(sizes), 'cluster')}"]
     if found.details:
         steps, inertia = counted(found.details["iterations"], "iteration"), found.details["inertia"]
-        lines[0] += f" in {steps}, with inertia {_number(inertia)}"
+        lines[0] += f" in {steps}, with inertia {_numbers([inertia])[0]}"
     if len(sizes) > _SHOWN_CLUSTERS or len(data.used) > _SHOWN_COLUMNS:
         lines.append("The table has the first clusters and columns, and --json has them all.")
     result = {"method": args.method, "n_clusters": len(sizes), "sizes": sizes, "centers": centers}
@@ -163,7 +206,7 @@ def run(args: argparse.Namespace) -> None:
             f"-k is {args.n_clusters}, with only {counted(len(data.rows), 'complete row')}"
         )
     with options_named(args):
-        found = _fit(data.rows, args, options)
+        found = _fit(data, args, options)
     if not args.standardize and args.metric in (None, "euclidean"):
         _note_dominance(data)
     labels = np.full(len(data.complete), -1, np.int32)

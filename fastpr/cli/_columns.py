@@ -1,13 +1,15 @@
 """Which columns of a table hold measurements, and their values."""
 
 import argparse
-import contextlib
 import re
 
 import numpy as np
 import polars as pl
 
 from fastpr._core.checks import Array
+from fastpr._core.integers import EXACT_FLOAT64, EXACT_MIXTURE
+from fastpr._core.nodata import is_nodata
+from fastpr.cli._fills import numbers_given
 from fastpr.cli._numbers import (
     DAY,
     MISSING,
@@ -21,158 +23,167 @@ from fastpr.cli._numbers import (
     unit_of,
 )
 from fastpr.cli._table import Table, quoted
+from fastpr.cli._totals import find_totals
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uid|key|code|zip|zipcode|postcode|phone|index_level_\d+__)$|^id[\W_]"
     r"|^(index|idx|row|rowid|rownames?|(?-i:[Nn]o)|nr|#|unnamed: \d+)\.?$"
     r"|(row|sample|serial|record|case|account|order)[\W_]?(number|num|no)\.?$)|[a-z]I[dD]$"
 )
-_TOTAL = re.compile(
-    r"(?i)\W*((grand |sub-?)?total(s|e|t|es)?|sum(me|ma)?|gesamt|average|mean|avg|all)\b"
-    r"\W*(\(.*\))?"
-)
-_LEAST_COUNTED = 5  # rows. Fewer may count up, or add up, by chance.
-_CHECKED_ROWS = 1000
-
-
-def numeric_gaps(args: argparse.Namespace, decimal: str | None = None) -> list[float]:
-    """Those of --na that are numbers, so that -999 also stands for -999.0."""
-    values = []
-    for text in args.na or ():
-        with contextlib.suppress(ValueError):
-            values.append(float(text.replace(decimal or ".", ".")))
-    return values
+_DATE = re.compile(r"(?i:(^|[\W_])(date|datum)$|^date[\W_]|^day$)|[a-z]Date$")
+_FIRST_DAY, _LAST_DAY = 18_264, 73_051  # the years 1950 and 2100, as spreadsheets count days
+LEAST_COUNTED = 5  # rows. Fewer may count up by chance.
+_LEAST_LONG = 1e15  # No count or measurement is usually written with 16 digits.
+_HEAD_ROWS = 100  # enough to see that a column is not whole, or that it has numbers
 
 
 def _stray_error(table: Table, column: int, cells: pl.Series, strays: pl.Series) -> ValueError:
+    """It offers only cures that lose no measurement without saying so."""
     row, others = strays[0], f" (and {len(strays) - 1:,} more)" * (len(strays) > 1)
     cell, name = str(cells[row]), table.names[column]
-    cures = [f"--na={quoted(cell)} if it is a missing value", f"--exclude {quoted(name)}"]
+    cures = [f"--exclude={name!r}"]
+    if cell[0] in "<>" or not re.match(f"{NUMBER_LIKE}|{WITH_UNIT}", cell) or "e" in cell.lower():
+        cures.insert(0, f"--na={cell[:200]!r} if it is a missing value")
     if table.lines is not None:
-        cures.insert(1, f"--skip-lines {table.lines[row]}")
-        if re.fullmatch(r"[-+]?[\d.]+,[\d.,]+|[-+]?\d+\.\d+", cell):
-            cures.insert(0, "--decimal")
-        elif not row and table.lines[0] > 1:  # the rows may start further down
-            leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
-            last = table.lines[leading - 1]
-            if not any(is_number_like(text) for text in table.frame().row(leading - 1) if text):
-                cures.insert(0, f"--skip-lines 1-{last - 1} if line {last} is the header")
+        leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
+        last = max(row, leading - 1)  # the rows may start below this one
+        if re.fullmatch(r"[-+]?\d[\d.,]*", cell):
+            cures.insert(0, "--decimal if the whole file has another decimal mark")
+        elif not any(is_number_like(text) for text in table.frame().row(last) if text):
+            line = table.lines[last]
+            cures.insert(0, f"--skip-lines {table.lines[row]} if it is no row of the table")
+            if leading and table.lines[0] > 1:
+                cures.insert(1, f"--skip-lines 1-{line - 1} if line {line} is the header")
     return ValueError(
         f"{table.place(row)}: {quoted(cell)} in column {quoted(name)} is not a finite number"
-        f"{others}. Mend it, or pass {', '.join(cures[:-1])} or {cures[-1]}"
+        f"{others}. Mend it, or pass {', or '.join(cures)}"
     )
 
 
+def _integers(cells: pl.Series) -> pl.Series:
+    """The digits of those large numbers that are stored or written as integers, and else null."""
+    if cells.dtype.is_float():
+        return pl.Series(dtype=pl.String).clear(len(cells))
+    texts = cells.cast(pl.String)
+    digits = texts.str.extract(r"^([-+]?(?:\d+|\d{1,3}(?:\D\d{3}){5,}))(?:[.,]0*)?$")
+    return digits.str.replace_all(r"[^-\d]", "")
+
+
+def _exact(cells: pl.Series, parsed: pl.Series) -> Array:
+    """The values in float64, or in a wider type if that would round some integers."""
+    values = parsed.to_numpy()
+    if not (np.fmax.reduce(values) >= EXACT_FLOAT64 or np.fmin.reduce(values) <= -EXACT_FLOAT64):
+        return values
+    rows = np.flatnonzero((np.abs(values) >= EXACT_FLOAT64) & (np.abs(values) <= 2.0**64))
+    digits = _integers(cells.gather(rows))
+    for dtype in pl.Int64, pl.UInt64:
+        integers = digits.cast(dtype, strict=False)
+        if integers.count():
+            values = values.astype(EXACT_MIXTURE)
+            values[rows[integers.is_not_null().to_numpy()]] = integers.drop_nulls().to_numpy()
+    return values
+
+
+def _is_whole(values: Array) -> bool:
+    floats = values.astype(float, copy=False)
+    return not (np.floor(floats) < floats).any()
+
+
 class Columns:
-    """Reads the columns that may be used. A row of totals is not among `n_rows`."""
+    """Reads the columns that may be used. The rows of `totals` are missing in each."""
 
     def __init__(self, table: Table, candidates: list[int], args: argparse.Namespace) -> None:
         self.table, self.args, self.cells = table, args, table.frame()
         self.decimal, some = args.decimal, self.cells[:, candidates]
-        if table.dialect and table.lines is not None and not self.decimal:
-            self.decimal = decimal_mark(some, table.dialect.separator, table.lines)
+        if table.dialect and not self.decimal:
+            self.decimal = decimal_mark(some, table, args.na or [])
         self.plain = dict(zip(candidates, plain_values(some, self.decimal), strict=True))
-        self.gaps = numeric_gaps(args, self.decimal)
-        self.n_rows = self.cells.height - self._has_totals()
+        self.gaps = numbers_given(args.na, self.decimal)
+        self.totals: list[int] = []
+        if table.dialect and args.totals is not False:
+            self.totals = self._find_totals()
 
-    def _parsed(self, column: int, n_rows: int) -> tuple[pl.Series, pl.Series]:
+    def _find_totals(self) -> list[int]:
+        """Only a column with a cell that is no plain number can say "Total"."""
+        texts = [
+            cells
+            for column, cells in enumerate(self.cells)
+            if column not in self.plain or self.plain[column].null_count() > cells.null_count()
+        ]
+        numeric = (
+            column
+            for column, plain in self.plain.items()
+            if plain.count() or self._parsed(column, _HEAD_ROWS)[1].count()
+        )
+        values = (self._parsed(column)[1].to_numpy() for column in numeric)
+        return find_totals(self.table, texts, values, self.args.totals)
+
+    def _parsed(self, column: int, n_rows: int | None = None) -> tuple[pl.Series, pl.Series]:
         """The cells, with null for those that are missing, and their values."""
         cells, values = self.cells.to_series(column)[:n_rows], self.plain[column][:n_rows]
         if cells.dtype != pl.String:
             return cells, values.cast(pl.Float64)
-        rows = (values.is_null() & cells.is_not_null()).arg_true()
-        if len(rows):
+        if self.totals:
+            cells, values = (part.clone().scatter(self.totals, None) for part in (cells, values))
+        if values.null_count() > cells.null_count():
+            rows = (values.is_null() & cells.is_not_null()).arg_true()
             odd = tidied(cells.gather(rows), [*MISSING, *(self.args.na or ())])
             careful = careful_values(odd, self.decimal, not values.is_finite().any())
             values = values.clone().scatter(rows, careful)
             cells = cells.clone().scatter(rows, odd)
         return cells, values
 
-    def _adds_up(self) -> list[bool]:
-        """For each column whose last cell is a number other than 0, whether it is the sum."""
-        found = []
-        for column in self.plain:
-            last = tidied(self.cells.to_series(column)[-1:], MISSING)
-            if careful_values(last, self.decimal)[0]:
-                values = self._parsed(column, self.cells.height)[1]
-                total = values[:-1].fill_nan(None).sum()
-                found.append(bool(values[-1] and abs(total / values[-1] - 1) < 1e-3))
-            if len(found) >= 8:
-                break
-        return found
-
-    def _total_words(self, row: int) -> list[str]:
-        return [
-            cell
-            for column, cell in enumerate(self.cells.row(row))
-            if cell and _TOTAL.fullmatch(cell) and (self.cells.to_series(column) == cell).sum() == 1
-        ]
-
-    def _has_totals(self) -> bool:
-        lines = self.table.lines
-        if self.args.totals is False or lines is None or self.cells.height < 3:
-            return bool(self.args.totals)
-        if above := self._total_words(-2):
-            raise ValueError(
-                f"line {lines[-2]} has {quoted(above[0])}, and is not the last: pass --skip-lines "
-                f"{lines[-2]}-{lines[-1]} if those are summaries, or --no-totals"
-            )
-        if self.args.totals:
-            return True
-        words, sums = self._total_words(-1), self._adds_up()
-        if words and any(sums):
-            return True
-        if words or (2 * sum(sums) > max(len(sums), 2) and self.cells.height > _LEAST_COUNTED):
-            sign = f"has {quoted(words[0])}" if words else "holds the sums of the rows above"
-            raise ValueError(
-                f"{self.table.place(self.cells.height - 1)} {sign}: pass --totals to leave it out, "
-                "or --no-totals if it is a row like the others"
-            )
-        return False
-
     def read(self, column: int, is_named: bool) -> Array | str:
         """The values, with NaN where missing, or else the reason to leave the column out."""
         kind = self.cells.to_series(column).dtype
         if not (kind == pl.String or kind.is_numeric() or (is_named and kind == pl.Boolean)):
             return "text" if kind in (pl.Categorical, pl.Enum) else f"of type {kind.base_type()}"
-        cells, parsed = self._parsed(column, self.n_rows)
-        if kind == pl.String and cells[:_CHECKED_ROWS].str.contains(DAY).mean() == 1:
+        cells, parsed = self._parsed(column)
+        first = cells.drop_nulls()[:1].cast(pl.String)
+        if first.str.contains(DAY).any() and cells.str.contains(DAY).all():
             return "dates"
-        values = parsed.to_numpy()
+        values = _exact(cells, parsed)
         if self.gaps:
-            values = np.where(np.isin(values, self.gaps), np.nan, values)
-        if not is_named and (reason := self._role(column, cells, values)):
-            return reason
-        strays = ((parsed.is_null() & cells.is_not_null()) | pl.Series(np.isinf(values))).arg_true()
-        count = int(np.isfinite(values).sum())
-        if len(strays):
+            values = np.where(is_nodata(values, self.gaps), np.nan, values)
+        is_known = values == values
+        known = values if is_known.all() else values[is_known]
+        low, high = (known.min(), known.max()) if len(known) else (0, 0)
+        if not is_named and len(known) and _is_whole(known[:_HEAD_ROWS]):
+            reason = self._role(column, cells, known, max(-low, high))
+            if reason and _is_whole(known):
+                return reason
+        if np.inf in (-low, high) or parsed.null_count() > cells.null_count():
+            is_infinite = np.abs(values) == np.inf
+            strays = ((parsed.is_null() & cells.is_not_null()) | pl.Series(is_infinite)).arg_true()
             texts = cells.gather(strays).cast(pl.String).str.strip_chars()
+            count = len(known) - int(is_infinite.sum())
             count += int(texts.str.contains(f"{NUMBER_LIKE}|{WITH_UNIT}").sum())
-            if is_named or 2 * count >= len(cells) - cells.null_count():
+            if is_named or 2 * count >= cells.count():
                 raise _stray_error(self.table, column, cells, strays)
             return f"text, apart from {count:,} of its cells" if count else "text"
-        if not count:
+        if not len(known):
             return "empty"
-        if kind == pl.String and (unit := unit_of(cells[:_CHECKED_ROWS])):
+        if kind == pl.String and (unit := unit_of(first)):
             name = quoted(self.table.names[column])
             self.table.notes.append(f"The unit {quoted(unit)} was dropped from {name}.")
-        return "constant" if not is_named and np.nanmin(values) == np.nanmax(values) else values
+        return "constant" if not is_named and low == high else values
 
-    def _role(self, column: int, cells: pl.Series, values: Array) -> str | None:
-        """Why whole numbers are not measurements, if they are not."""
-        name, some = self.table.header[column].strip(), values[:_CHECKED_ROWS]
-        some = some[np.isfinite(some)]
-        if not len(some) or (some != np.round(some)).any():
-            return None
+    def _role(self, column: int, cells: pl.Series, known: Array, largest: float) -> str | None:
+        """Why whole numbers are not measurements, if they are not. Cheap tests come first."""
+        name, count = self.table.header[column].strip(), len(known)
         if re.fullmatch(r"cluster(_\d+)?", name):
             return "an earlier clustering"
-        if len(values) >= _LEAST_COUNTED and (values[1:] == values[:-1] + 1).all():
+        if _DATE.search(name) and known.min() >= _FIRST_DAY and largest <= _LAST_DAY:
+            return "dates"
+        if LEAST_COUNTED <= count == known[-1] - known[0] + 1 and (np.diff(known) == 1).all():
             return "a row number"
-        is_index = not name and not column and len(np.unique(some)) == len(some)
-        if _IDENTIFIER.search(name) or is_index:
+        if _IDENTIFIER.search(name) or (not (name or column) and len(np.unique(known)) == count):
+            return "an identifier"
+        is_long = largest >= _LEAST_LONG and (np.abs(known) >= _LEAST_LONG).mean() > 0.5
+        if is_long and 2 * _integers(cells).count() > count:
             return "an identifier"
         if cells.dtype == pl.String:
-            texts = cells[:_CHECKED_ROWS].drop_nulls().str.strip_chars()
-            if texts.str.contains(r"^0\d{2,}$").any() or texts.str.contains(r"^\d{16,}$").all():
+            from_zero = cells.filter(cells.str.starts_with("0") & (cells.str.len_bytes() > 1))
+            if from_zero.str.contains(r"^0\d+$").any():
                 return "an identifier"
         return None

@@ -4,6 +4,8 @@ An array is read in blocks, and a large copy goes to a temporary file, so neithe
 """
 
 import argparse
+import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,12 +15,18 @@ import numpy as np
 import polars as pl
 
 from fastpr._core.checks import Array, result_type
-from fastpr.cli._arguments import UsageError
-from fastpr.cli._columns import Columns, numeric_gaps
-from fastpr.cli._table import Table, listed, quoted
+from fastpr._core.integers import EXACT_MIXTURE, find_origin, less_origin
+from fastpr._core.nodata import is_nodata
+from fastpr.cli._arguments import UsageError, is_angular
+from fastpr.cli._columns import LEAST_COUNTED, Columns
+from fastpr.cli._fills import find_fill, numbers_given, ordinary_in
+from fastpr.cli._numbers import is_number_like
+from fastpr.cli._table import Table, listed, quoted, spans
 
 _BLOCK_ITEMS = 1 << 18
 _MOST_COPIED = 1 << 30  # bytes in memory
+_MOST_SINGLE = 1e12  # Beside a larger value, squares of standardised float32 gaps would underflow.
+_LEAST_SERIAL, _LEAST_KEY = 10_000, 1000  # Whole numbers that ascend are suspect sooner.
 
 
 @dataclass
@@ -28,11 +36,11 @@ class Dataset:
     left_out: dict[int, str]  # with the reasons
     missing: Array  # each used column's count
     complete: Array  # flags of the table's rows that are in `rows`
-    n_totals: int
-    rows: Array
-    # The table's values are rows * scale + origin.
-    origin: Any = 0.0
-    scale: Any = 1.0
+    totals: list[int]  # rows of the table
+    values: Array  # the table's, less the `origin`
+    rows: Array  # what the method sees: the `values`, standardised if that was asked for
+    extremes: Array  # the least and the greatest `values` of each column
+    origin: Array | None = None  # of integers that float64 would round
 
     @property
     def names(self) -> list[str]:
@@ -47,7 +55,7 @@ def blocks(values: Array) -> Iterator[slice]:
 def _copied(
     values: Array, shape: tuple[int, int], dtype: Any, make: Callable[[slice], Array]
 ) -> Array:
-    if shape[0] * shape[1] * np.dtype(dtype).itemsize <= _MOST_COPIED:
+    if shape[0] * shape[1] * np.dtype(dtype).itemsize <= _MOST_COPIED or np.dtype(dtype).hasobject:
         out, start = np.empty(shape, dtype), 0
         for part in map(make, blocks(values)):
             out[start : start + len(part)] = part
@@ -59,34 +67,48 @@ def _copied(
         return np.memmap(file, dtype, "r", shape=shape)
 
 
-def _standardize(data: Dataset) -> None:
-    rows = data.rows
-    low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
-    # Between -1 and 1 no square overflows, and no offset cancels digits.
-    middle, reach = low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1)
+def _extremes(rows: Array) -> Array:
+    """Whole blocks are compared, because NumPy is slow to reduce narrow rows."""
+    first = rows[next(blocks(rows))]
+    lows, highs = np.array(first), np.array(first)
+    for block in blocks(rows):
+        part = rows[block]
+        np.minimum(lows[: len(part)], part, out=lows[: len(part)])
+        np.maximum(highs[: len(part)], part, out=highs[: len(part)])
+    return np.stack([lows.min(axis=0), highs.max(axis=0)])
 
-    def unit(block: slice) -> Array:
-        return (rows[block] - middle) / reach
+
+def _standardized(rows: Array, extremes: Array, is_centred: bool) -> Array:
+    """Beside a huge value, subtracting the mean would make all the others equal.
+
+    So the rows are centred only if the method can tell. Otherwise each column starts from its value
+    nearest to zero, which costs no value a digit.
+    """
+    low, high = extremes.astype(float)
+    start = np.clip(0, low, high)
+    reach = np.where(high > low, np.maximum(high - start, start - low), 1)
+
+    def unit(block: slice) -> Array:  # Between -1 and 1, no square overflows.
+        return (rows[block] - start) / reach
 
     mean = sum(unit(block).sum(axis=0) for block in blocks(rows)) / len(rows)
     squares = sum(np.square(unit(block) - mean).sum(axis=0) for block in blocks(rows))
     spread = np.where(high > low, np.sqrt(squares / len(rows)), 1)
-    data.rows = _copied(rows, rows.shape, result_type(rows), lambda at: (unit(at) - mean) / spread)
-    data.origin, data.scale = middle + mean * reach, spread * reach
+    dtype = result_type(rows) if reach.max() < _MOST_SINGLE else float
+    return _copied(rows, rows.shape, dtype, lambda at: (unit(at) - mean * is_centred) / spread)
 
 
-def _gaps(table: Table, values: Array, columns: list[int], na: list[float]) -> tuple[Array, Array]:
+def _gaps(
+    table: Table, values: Array, columns: list[int], na: tuple[float, ...]
+) -> tuple[Array, Array]:
     """Flags of the complete rows, and each column's count of missing values."""
     complete, counts = np.ones(len(values), bool), np.zeros(len(columns), int)
-    for block in blocks(values) if na or values.dtype.kind == "f" else ():
+    for block in blocks(values) if na or values.dtype.kind in "fO" else ():
         part = values[block] if len(columns) == values.shape[1] else values[block][:, columns]
-        gaps = ~np.isfinite(part)
+        gaps = ~np.isfinite(part.astype(float) if part.dtype == object else part)
         if not (na or gaps.any()):
             continue
-        known = np.isnan(part)
-        with np.errstate(over="ignore"):
-            for value in na:
-                known |= part == value
+        known = is_nodata(part, (*na, np.nan))
         for row, column in np.argwhere(gaps & ~known)[:1]:
             raise ValueError(
                 f"{table.place(block.start + row)} has {part[row, column]} in "
@@ -104,27 +126,67 @@ def _candidates(
     named = {*chosen, *table.find(getattr(args, "include", None), "--include")}
     reasons = {i: "not in --columns" for i in range(len(table.header)) if chosen and i not in named}
     reasons |= dict.fromkeys(excluded, "in --exclude")
+    if table.dialect and table.dialect.has_row_names and 0 not in named:
+        reasons.setdefault(0, "the names of the rows")
     if label is not None:
         reasons[label] = "the label"
     return sorted(named - reasons.keys()), reasons
 
 
+def _look_like_serials(first: Array, others: Iterator[Array]) -> bool:
+    """Whether these are large whole numbers that ascend, or that no other column resembles."""
+    first = first[~np.isnan(first)]
+    if (np.floor(first) < first).any() or first.min() < 0 or first.max() < _LEAST_KEY:
+        return False
+    size = np.median(first)
+    if len(first) >= LEAST_COUNTED and (np.diff(first) > 0).all():
+        return bool(size >= _LEAST_KEY)
+    if size < _LEAST_SERIAL:
+        return False
+    ratio = 10 if len(np.unique(first)) == len(first) else 100
+    wholes = (other for other in others if not (np.floor(other) < other).any())
+    return not any(size / ratio < np.nanmedian(other) < size * ratio for other in wholes)
+
+
+def _doubt_unnamed(table: Table, values: dict[int, Array], reasons: dict[int, str]) -> None:
+    """With no names to go by, a first column may be identifiers, and 1,05 may be one number."""
+    is_pair = table.dialect and table.dialect.separator == "," and len(table.header) == 2
+    line = ",".join(table.cell(0, column) for column in range(2 if is_pair else 1))
+    if is_pair and reasons == {1: "an identifier"} and is_number_like(line) and "." not in line:
+        raise ValueError(
+            f"{table.place(0)}: {quoted(line)} may be one number: pass --separator semicolon "
+            "--decimal , if it is, or else --columns 1-2 or --columns 1"
+        )
+    floats = (found.astype(float, copy=False) for found in values.values())
+    if 0 in values and len(values) > 1 and _look_like_serials(next(floats), floats):
+        row = int(np.argmax(values[0] == values[0]))
+        raise ValueError(
+            f"{table.place(row)}: {quoted(table.cell(row, 0))} in the first column may be an "
+            "identifier: pass --exclude 1 if it is, or --columns "
+            f"{spans(column + 1 for column in values)} if it is a measurement"
+        )
+
+
 def _measurements(
     table: Table, args: argparse.Namespace, named: list[int], reasons: dict[int, str]
-) -> Array:
-    """The values of a table's useful columns. The others are added to `reasons`."""
+) -> tuple[Array, list[int]]:
+    """The values of a table's useful columns, and its totals. Other columns join the `reasons`."""
     candidates = [column for column in range(len(table.header)) if column not in reasons]
-    columns, values = Columns(table, candidates, args), []
+    columns, values = Columns(table, candidates, args), {}
     for column in candidates:
         found = columns.read(column, column in named)
         if not isinstance(found, str):
-            values.append(found)
+            values[column] = found
         elif column in named:
             raise ValueError(f"column {quoted(table.names[column])} is {found}: leave it out")
         else:
             reasons[column] = found
     _require_columns(table, reasons)
-    return pl.DataFrame(values, orient="col").to_numpy(order="c")
+    if table.dialect and not table.dialect.has_header and not named:
+        _doubt_unnamed(table, values, reasons)
+    if any(found.dtype != float for found in values.values()):
+        return np.stack(list(values.values()), axis=1, dtype=EXACT_MIXTURE), columns.totals
+    return pl.DataFrame(list(values.values()), orient="col").to_numpy(order="c"), columns.totals
 
 
 def _require_columns(table: Table, reasons: dict[int, str]) -> None:
@@ -134,32 +196,74 @@ def _require_columns(table: Table, reasons: dict[int, str]) -> None:
         raise ValueError(f"no column of measurements is left ({why}): see {cures}")
 
 
+def _doubt_fills(data: Dataset, args: argparse.Namespace) -> None:
+    allowed = numbers_given(args.not_na, ",")
+    if len(allowed) < len(args.not_na or ()):
+        raise UsageError("--not-na must be a number")
+    if not (found := find_fill(data.values, data.extremes, allowed)):
+        return
+    at, columns = found
+    row, number = int(np.flatnonzero(data.complete)[at]), data.values[at, columns[0]]
+    cell = data.table.cell(row, data.used[columns[0]])
+    cure = f"pass --na={shlex.quote(cell)}"
+    for other in ordinary_in(data.values, data.extremes, number, columns)[:1]:
+        cure = f"empty those cells (--na would take it from {quoted(data.names[other])} too)"
+    raise ValueError(
+        f"{data.table.place(row)}: {quoted(cell)} recurs far from the other values of "
+        f"{listed([quoted(data.names[column]) for column in columns], 4)}: {cure} if it marks "
+        f"missing data, or pass --not-na={str(number).removesuffix('.0')} if it is a measurement"
+    )
+
+
+def _move_origin(data: Dataset) -> None:
+    """Floats take the place of the values, and large integers keep their digits."""
+    values = data.values
+    try:
+        data.origin = find_origin(values)
+    except ValueError as error:
+        text = re.sub(r"column (\d+) of X", lambda at: quoted(data.names[int(at[1])]), str(error))
+        raise ValueError(f"{text.partition('. ')[0]}: see --na and --exclude") from None
+    data.extremes = less_origin(data.extremes, data.origin)
+    if data.origin is not None or values.dtype == EXACT_MIXTURE:
+        data.values = _copied(
+            values, values.shape, float, lambda at: less_origin(values[at], data.origin)
+        )
+
+
 def prepare(
     table: Table, args: argparse.Namespace, label: int | None = None, labelled: Array | None = None
 ) -> Dataset:
     """`label` is a column to set aside, and `labelled` flags the rows that have a class."""
     named, reasons = _candidates(table, args, label)
     _require_columns(table, reasons)
+    totals: list[int] = []
     if is_array := not isinstance(table.cells, pl.DataFrame):
-        values, na = np.asanyarray(table.cells), numeric_gaps(args)
+        values, na = np.asanyarray(table.cells), numbers_given(args.na)
         if len(na) < len(args.na or ()):
             raise UsageError("--na must be a number for an array")
     else:
-        values, na = _measurements(table, args, named, reasons), []
+        (values, totals), na = _measurements(table, args, named, reasons), ()
     used = [column for column in range(len(table.header)) if column not in reasons]
     columns = used if is_array else list(range(len(used)))
     complete, missing = _gaps(table, values, columns, na)
     if not complete.any():
-        worst = quoted(table.names[used[missing.argmax()]])
-        raise ValueError(f"every row has a missing value, most often in {worst}: --exclude it")
-    if labelled is not None and not (complete := complete & labelled[: len(values)]).any():
+        worst = table.names[used[missing.argmax()]]
+        raise ValueError(f"every row has a missing value, most often in {worst!r}: --exclude it")
+    if labelled is not None and not (complete := complete & labelled).any():
         raise ValueError("no row has both a label and all its values")
     rows, shape = values, (int(complete.sum()), len(used))
     if shape != values.shape:
         rows = _copied(values, shape, values.dtype, lambda at: values[at][complete[at]][:, columns])
-    if n_totals := len(table.cells) - len(values):
-        table.notes.append(f"The totals on {table.place(len(values))} were left out.")
-    data = Dataset(table, used, reasons, missing, np.pad(complete, (0, n_totals)), n_totals, rows)
+    if totals:
+        places = listed([table.place(row) for row in totals], 8)
+        table.notes.append(f"The totals on {places} were left out.")
+    missing -= len(totals)
+    data = Dataset(table, used, reasons, missing, complete, totals, rows, rows, _extremes(rows))
+    _doubt_fills(data, args)
+    needs_zero = is_angular(args)
+    if args.standardize or not needs_zero:
+        _move_origin(data)
+    data.rows = data.values
     if args.standardize:
-        _standardize(data)
+        data.rows = _standardized(data.values, data.extremes, needs_zero)
     return data

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from fastpr._core.checks import Array
-from fastpr.cli._table import quoted
+from fastpr.cli._table import Table, quoted
 
 NO_CLASS = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n", "?"]
 # These others can be the names of classes.
@@ -24,15 +25,22 @@ _ATTACHED = r"(?:[mck]?m|[mk]?g|m?[lLs]|min|h|px|[kM]?Hz|°[CF]?)"
 WITH_UNIT = rf"^[-+]?[\d.,]*\d(?:\s{_SUFFIX}|{_ATTACHED})$"
 _AFFIX = rf"{_UNIT}|\s{_SUFFIX}$|{_ATTACHED}$"
 DAY = r"(?i)^\s*\d\d?\s(jan|feb|mar(ch)?|apr(il)?|may|june?|july?|aug|sept?|oct|nov|dec)\s*$"
-_SAMPLE_CELLS = 50_000
+_HEAD_CELLS = 20_000
 
 
 def is_number_like(cell: str) -> bool:
     return bool(re.match(NUMBER_LIKE, cell.strip()))
 
 
-def has_unit(cell: str) -> bool:
-    return bool(re.match(WITH_UNIT, cell.strip()))
+def kinds(texts: pl.DataFrame, na: list[str]) -> tuple[Array, Array]:
+    """Flags of the numbers and of the words. A unit makes a word, unless its column has units."""
+    gaps = [*MISSING, *(word.strip().lower() for word in na)]
+    cells = pl.concat(texts.get_columns(), rechunk=True).str.strip_chars().fill_null("")
+    tests = [cells.str.contains(NUMBER_LIKE), cells.str.contains(WITH_UNIT)]
+    tests.append(cells.str.to_lowercase().is_in(gaps))
+    numbers, units, missing = (test.to_numpy().reshape(texts.width, -1).T for test in tests)
+    numbers = numbers | (units & (units[len(units) // 2 :].mean(axis=0) > 0.5))
+    return numbers & ~missing, ~(numbers | missing)
 
 
 def tidied(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
@@ -86,23 +94,51 @@ def careful_values(cells: pl.Series, decimal: str | None, is_whole: bool = True)
     return _values(_without_unit(cells) if is_shared else cells, decimal)
 
 
-def decimal_mark(cells: pl.DataFrame, separator: str, lines: Array) -> str | None:
-    """The mark that most cells need, in an even sample of the rows. None if none needs one."""
-    step = 1 + cells.height * cells.width // _SAMPLE_CELLS
-    sample = cells.gather_every(step)
-    texts = pl.concat(sample.get_columns(), rechunk=True).str.strip_chars()
-    texts = _without_unit(_normalized(texts))
-    point, comma = _values(texts, "."), _values(texts, ",")
+def _readings(cells: pl.Series) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """The distinct cells that have a mark, and their values with a decimal point and comma."""
+    marked = cells.filter(cells.str.contains("[.,]")).unique(maintain_order=True)
+    texts = _without_unit(_normalized(marked.str.strip_chars()))
+    return marked, _values(texts, "."), _values(texts, ",")
+
+
+def _needed_mark(cells: pl.DataFrame) -> str | None:
+    """The mark that more of the cells need, if any needs one."""
+    _, point, comma = _readings(pl.concat(cells.get_columns(), rechunk=True))
     points = (point.is_not_null() & comma.is_null()).sum()
     commas = (comma.is_not_null() & point.is_null()).sum()
-    if points or commas:
-        return "." if points >= commas else ","
-    unclear = (point != comma) & point.is_finite()
-    if separator != ";":  # only there is 1.234 as likely to be a thousand as not
-        unclear &= texts.str.contains(",", literal=True)
-    for at in unclear.arg_true()[:1]:
-        raise ValueError(
-            f"line {lines[at % sample.height * step]}: {quoted(texts[at])} is {point[at]:g} with "
-            f"--decimal . and {comma[at]:g} with --decimal , so pass one of them"
-        )
+    return None if not (points or commas) else "." if points >= commas else ","
+
+
+def decimal_mark(cells: pl.DataFrame, table: Table, na: list[str]) -> str | None:
+    """The file's mark, or None if it makes no difference. Raises ValueError if it is unclear.
+
+    The first rows can settle it, because a later cell that needs the other mark is an error.
+    Columns of text have no say.
+    """
+    count = 10 + _HEAD_CELLS // cells.width
+    numbers, words = kinds(cells.gather_every(1 + cells.height // count), na)
+    cells = cells[:, np.flatnonzero(numbers.sum(axis=0) >= words.sum(axis=0)).tolist()]
+    mark = _needed_mark(cells.head(count)) if cells.width else "."
+    if mark or not (table.dialect and table.dialect.may_group):
+        return mark
+    separator = table.dialect.separator if len(table.header) > 1 else None
+    # 1.234 may be a thousand where semicolons separate, or beside numbers with no decimals.
+    points_may_group = separator != ","
+    has_point = pl.all().str.contains(".", literal=True)
+    is_doubtful = pl.all().str.contains(r",\d").any()
+    if points_may_group:
+        is_doubtful |= has_point.any() & (~has_point.all() | (separator == ";"))
+    doubtful = cells[:, np.flatnonzero(cells.select(is_doubtful).row(0)).tolist()]
+    if doubtful.width and (mark := _needed_mark(cells)):
+        return mark
+    for column in doubtful:
+        texts, point, comma = _readings(column)
+        is_mixed = points_may_group and column.str.contains(r"^[^\d.,]*\d+[^\d.,]*$").any()
+        is_unclear = texts.str.contains(",") | (is_mixed or separator == ";")
+        for at in (is_unclear & (point != comma) & point.is_finite()).arg_true()[:1]:
+            raise ValueError(
+                f"{table.place((column == texts[at]).arg_true()[0])}: {quoted(texts[at])} is "
+                f"{point[at]:.15g} with --decimal . and {comma[at]:.15g} with --decimal , so pass "
+                "one of them"
+            )
     return None

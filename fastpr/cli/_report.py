@@ -32,7 +32,7 @@ def _facts(data: Dataset, args: argparse.Namespace) -> dict[str, Any]:
     return {
         "rows": n_rows,
         "rows_used": len(data.rows),
-        "rows_missing": n_rows - len(data.rows) - data.n_totals,
+        "rows_missing": n_rows - len(data.rows) - len(data.totals),
         "columns_used": data.names,
         "columns_left_out": {names[i]: data.left_out[i] for i in sorted(data.left_out)},
         "missing_by_column": {k: n for k, n in zip(data.names, data.missing, strict=True) if n},

@@ -11,9 +11,10 @@ import polars as pl
 
 from fastpr import features
 from fastpr._core.checks import Array
+from fastpr._core.nodata import is_nodata
 from fastpr.cli._arguments import UsageError, given, options_named
-from fastpr.cli._columns import numeric_gaps
 from fastpr.cli._dataset import Dataset, prepare
+from fastpr.cli._fills import numbers_given
 from fastpr.cli._numbers import NO_CLASS, tidied
 from fastpr.cli._read import read_table
 from fastpr.cli._report import show
@@ -49,8 +50,9 @@ def _class_names(cells: pl.Series, args: argparse.Namespace) -> pl.Series:
         raise ValueError(f"--label must hold text or numbers, and it is of type {cells.dtype}")
     texts = tidied(cells.cast(pl.String), [*NO_CLASS, *(args.na or ())]).str.normalize("NFC")
     texts = texts.str.replace(r"^(-?\d+)[.,]0+$", "${1}")
-    is_gap = texts.cast(pl.Float64, strict=False).is_in(numeric_gaps(args))
-    return texts.scatter(is_gap.arg_true(), None)
+    numbers = cells if cells.dtype.is_float() else texts.cast(pl.Float64, strict=False)
+    is_gap = is_nodata(numbers.to_numpy(), numbers_given(args.na))
+    return texts.scatter(np.flatnonzero(is_gap), None)
 
 
 def _count_classes(classes: pl.Series, table: Table, label: str) -> tuple[Array, dict[str, int]]:
@@ -126,7 +128,7 @@ def run(args: argparse.Namespace) -> None:
     label, cells = _label_cells(table, args.label)
     classes = _class_names(cells, args)
     data = prepare(table, args, label, classes.is_not_null().to_numpy())
-    if unlabelled := classes[: len(classes) - data.n_totals].null_count():
+    if unlabelled := classes.null_count() - classes.gather(data.totals).null_count():
         table.notes.append(f"The label is missing in {counted(unlabelled, 'row')}.")
     codes, sizes = _count_classes(classes.filter(data.complete), table, args.label)
     found = _search(data, codes, args)

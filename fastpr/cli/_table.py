@@ -2,8 +2,10 @@
 
 import collections
 import functools
+import itertools
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,10 +19,13 @@ class Dialect(NamedTuple):
     separator: str = ","
     line_end: str = "\n"
     has_mark: bool = False  # a byte-order mark, without which Excel does not read UTF-8
+    has_header: bool = True
+    has_row_names: bool = False
+    may_group: bool = True  # whether any cell can have a mark between thousands
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def quoted(cell: object) -> str:
@@ -30,6 +35,13 @@ def quoted(cell: object) -> str:
 
 def listed(names: list[str], most: int = 30) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Ascending numbers as an option takes them, such as 1,3-7."""
+    pairs = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in run] for _, run in pairs]
+    return ",".join(str(run[0]) + f"-{run[-1]}" * (len(run) > 1) for run in runs)
 
 
 def numbered(width: int) -> list[str]:
@@ -67,12 +79,19 @@ class Table:
     def place(self, row: int) -> str:
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
+    def cell(self, row: int, column: int) -> str:
+        """As it was written, or with the fewest digits that its type needs."""
+        if isinstance(self.cells, pl.DataFrame):
+            return str(self.cells.to_series(column)[int(row) :][:1].to_numpy()[0]).strip()
+        return str(self.cells[row, column])
+
     def _named(self, text: str) -> list[int]:
         exact = [i for i, name in enumerate(self.names) if name == text]
         found = exact or [i for i, name in enumerate(self.header) if _loose(name) == _loose(text)]
         if len(found) > 1:
             numbers = " or ".join(str(column + 1) for column in found)
-            raise ValueError(f"several columns are named {quoted(text)}: give a number, {numbers}")
+            names = " or ".join(repr(self.names[column]) for column in found)
+            raise ValueError(f"{quoted(text)} may be column {numbers}: give {names}")
         return found
 
     def find(self, lists: list[str] | None, option: str) -> list[int]:

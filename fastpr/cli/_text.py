@@ -1,22 +1,15 @@
-"""CSV and TSV files, as a table of each cell's own text.
-
-polars reads a regular file. The csv module, which is slower but knows each record's line and
-length, reads one with stray quotation marks, line breaks in cells or uneven rows.
-"""
+"""CSV and TSV files, as a table of each cell's own text."""
 
 import argparse
-import csv
-import itertools
 import re
 
 import numpy as np
-import polars as pl
 
 from fastpr._core.checks import Array
-from fastpr.cli._layout import LINE, Layout, find_layout, records
-from fastpr.cli._table import Dialect, Table, counted, numbered, quoted
-
-_BATCH_ROWS = 20_000
+from fastpr.cli._header import find_header, has_row_names
+from fastpr.cli._numbers import is_number_like
+from fastpr.cli._records import LINE, Records, find_separator, read_records
+from fastpr.cli._table import Dialect, Table, counted, numbered, quoted, spans
 
 
 def _decoded(args: argparse.Namespace) -> str:
@@ -31,74 +24,79 @@ def _decoded(args: argparse.Namespace) -> str:
         ) from None
 
 
-def _blanked(text: str, spans: list[range]) -> str:
+def _blanked(text: str, skipped: list[range]) -> str:
     """The lines stay, empty, so that the others keep their numbers."""
-    numbers, last = itertools.count(1), max(span[-1] for span in spans)
-
-    def blank(line: re.Match[str]) -> str:
-        number = next(numbers)
-        return line[1] if any(number in span for span in spans) else line[0]
-
-    text = LINE.sub(blank, text, min(last, len(text)))
-    if last >= (beyond := next(numbers)):
-        raise ValueError(f"--skip-lines names line {last}, and the file has {beyond - 1}")
-    return text
+    lines = LINE.findall(text)
+    if (last := max(span[-1] for span in skipped)) > len(lines):
+        raise ValueError(f"--skip-lines names line {last}, and the file has {len(lines)}")
+    blank = {line - 1 for span in skipped for line in span}
+    return "".join(end if at in blank else line + end for at, (line, end) in enumerate(lines))
 
 
-def _read_regular(text: str, layout: Layout) -> tuple[pl.DataFrame, Array] | None:
-    separator, width = layout.separator, len(layout.first.cells)
-    start = next(itertools.islice(LINE.finditer(text), layout.start - 1, None)).start()
-    body = bare = text[start:].encode()
-    if b'"' in body:
-        mark = re.escape(separator.encode())
-        cell = rb'"(?<![^%b\n]")[^"\r\n]*(?:""[^"\r\n]*)*"(?![^%b\r\n])' % (mark, mark)
-        bare = re.sub(cell, b"x", body)
-    if b'"' in bare or (b"\r" in bare and re.search(rb"\r(?!\n)", bare)):
-        return None
-    schema = dict.fromkeys(numbered(width), pl.String)
-    try:
-        cells = pl.read_csv(body, has_header=False, separator=separator, schema=schema)
-    except pl.exceptions.PolarsError:
-        return None
-    lines = np.arange(cells.height) + layout.start
-    # Only a row that starts with a gap can be blank, and only one that ends with a gap, short.
-    if (cells.to_series().str.strip_chars().fill_null("") == "").any():
-        is_filled = pl.any_horizontal(pl.all().str.strip_chars().fill_null("") != "")
-        kept = cells.select(is_filled).to_series()
-        cells, lines = cells.filter(kept), lines[kept.to_numpy()]
-    if cells.to_series(width - 1).has_nulls():
-        marks = pl.Series(bare.split(b"\n")).gather(lines - layout.start).cast(pl.String)
-        if (marks.str.count_matches(separator, literal=True) != width - 1).any():
-            return None
-    return cells, lines
+def _uneven(records: Records, rows: Array, model: int, cures: list[str]) -> ValueError:
+    odd, usual = records.sources([rows[0], model])
+    is_single = min(records.widths[rows[0]], records.cells.width) == 1 and records.separator == ","
+    if is_single and any("," in line and is_number_like(line) for line in (odd, usual)):
+        cures = ["--separator semicolon --decimal , for one column", *cures[: int(rows[0] < model)]]
+    return ValueError(
+        f"line {records.lines[rows[0]]} ({quoted(odd)}) has "
+        f"{counted(records.widths[rows[0]], 'cell')}, and line {records.lines[model]} has "
+        f"{records.cells.width}: {', or pass '.join(['mend it', *cures])}"
+    )
 
 
-def _read_any(text: str, layout: Layout) -> tuple[pl.DataFrame, Array]:
-    width, parts, lines = len(layout.first.cells), [], []
-    schema = dict.fromkeys(numbered(width), pl.String)
-    found = records(text, layout.separator, layout.start)
-    while batch := list(itertools.islice(found, _BATCH_ROWS)):
-        for line, cells in batch:
-            if len(cells) < width or any(map(str.strip, cells[width:])):
-                raise ValueError(
-                    f"line {line} ({quoted(layout.separator.join(cells))}) has "
-                    f"{counted(len(cells), 'cell')}, and line {layout.start} has {width}: mend it, "
-                    f"or pass --skip-lines {line}"
-                )
-            lines.append(line)
-        parts.append(pl.DataFrame([cells[:width] for _, cells in batch], schema, orient="row"))
-    return pl.concat(parts).select(pl.all().replace("", None)), np.array(lines)
+def _find_start(records: Records, args: argparse.Namespace) -> tuple[int, list[str] | None]:
+    """The table's first record, and the columns' names if that is a header."""
+    filled, width = np.flatnonzero(records.reaches), records.cells.width
+    if not len(filled):
+        raise ValueError("the file is empty")
+    even = filled[(records.widths[filled] >= width) & (records.reaches[filled] <= width)]
+    header, is_doubtful = (filled[0] if args.header else None), False
+    if args.header is None:
+        header, is_doubtful = find_header(records, even, args.na or [])
+    if header is not None and header in even:
+        return header, [name or "" for name in records.cells.row(header)]
+    above, line = filled[filled < even[0]], records.lines[even[0]]
+    cures = [f"--skip-lines 1-{line - 1} if the table starts at line {line}", "--separator"]
+    if len(above) and args.header is not False and header in (None, above[-1]):
+        is_sure = has_row_names(records, above[-1], even)
+        if is_sure or (is_sure is None and args.header):
+            return above[-1], ["", *(name or "" for name in records.cells.row(above[-1])[:-1])]
+        if is_sure is None and len(above) == 1:
+            cures = ["--header if each row starts with a name that the header leaves out"]
+    if args.header or not all(line.startswith("#") for line in records.sources(above)):
+        raise _uneven(records, above, even[0], cures)
+    if is_doubtful:
+        raise ValueError(
+            f"line {line} ({quoted(records.sources(even[:1])[0])}) may be a header or a row: pass "
+            "--header or --no-header" + f", with --skip-lines 1-{line - 1}" * bool(len(above))
+        )
+    return even[0], None
 
 
-def _empty_rows(text: str, separator: str, lines: Array) -> list[int]:
-    """Lines such as ",,," below the first row: a spreadsheet's blank row, or one wholly missing."""
-    is_even = lines[-1] - lines[0] + 1 == len(lines)
-    if is_even and not text[-4096:].rstrip().endswith((separator, '""')):
-        return []
-    mark = re.escape(separator)
-    is_empty = re.compile(rf'(?:{mark}|"")(?:{mark}|""| )*[\r\n]*').fullmatch
-    found = [n for n, line in enumerate(LINE.finditer(text), 1) if is_empty(line[0])]
-    return [n for n in found if n > lines[0] and separator != " "]
+def _require_even(records: Records, start: int, is_row: Array) -> None:
+    """A spare separator is harmless, unless it may be the gap of a last cell pushed along."""
+    width = records.cells.width
+    is_odd = is_row & (records.widths != width)
+    if is_odd.any() and not records.cells[:, -1].filter(is_row & ~is_odd).has_nulls():
+        is_odd &= (records.widths < width) | (records.reaches > width)
+    if len(odd := np.flatnonzero(is_odd)):
+        cures = []  # Several lines among the rows are rows themselves, and not notes.
+        if len(odd) == 1 or not (is_row & ~is_odd)[odd[0] :].any():
+            ends = np.append(records.lines, len(LINE.findall(records.text)) + 1)
+            lines = spans(range(ends[odd[0]], ends[odd[-1] + 1]))
+            cures.append(f"--skip-lines {lines} to drop what is no row of the table")
+        raise _uneven(records, odd, start, cures)
+
+
+def _empty_rows(records: Records, first: int, args: argparse.Namespace) -> Array:
+    """Lines such as ",,,". In one column a blank line is an empty cell, unless it ends the file."""
+    rows = first + np.flatnonzero(records.reaches[first:] == 0)
+    if records.cells.width > 1:
+        return rows[records.widths[rows] > 1]
+    last = records.cells.to_series().is_not_null().arg_true()[-1]
+    skipped = [line for span in args.skip_lines or () for line in span]
+    return rows[(rows <= last) & ~np.isin(records.lines[rows], skipped)]
 
 
 def read_text(args: argparse.Namespace) -> Table:
@@ -106,27 +104,31 @@ def read_text(args: argparse.Namespace) -> Table:
     has_mark = text.startswith("\ufeff") or args.encoding not in (None, "utf-8")
     text = text.removeprefix("\ufeff")
     text = _blanked(text, args.skip_lines) if args.skip_lines else text
-    csv.field_size_limit(2**31 - 1)
-    layout = find_layout(text, args)
-    cells, lines = _read_regular(text, layout) or _read_any(text, layout)
+    separator = args.separator or find_separator(text, args.decimal)
+    records = read_records(text, separator)
+    start, header = _find_start(records, args)
+    titles = np.flatnonzero(records.reaches[:start])
     notes = [
-        f"Line {line} is above the table, and was skipped: {quoted(' '.join(title).strip())}."
-        for line, title in layout.titles
+        f"Line {line} is above the table, and was skipped: {quoted(title)}."
+        for line, title in zip(records.lines[titles], records.sources(titles), strict=True)
     ]
-    if empty := _empty_rows(text, layout.separator, lines):
-        if args.keep_empty:
-            lines = np.append(lines, empty)
-            cells = pl.concat([cells, cells.clear(len(empty))])[lines.argsort()]
-            lines = np.sort(lines)
-        else:
-            notes.append(
-                f"{counted(len(empty), 'row')} of empty cells, from line {empty[0]}, taken as "
-                "blank and left out. If they are rows of missing values, pass --keep-empty."
-            )
-    if layout.header:
-        cells, lines = cells[1:], lines[1:]
-    else:
+    is_single = records.cells.width == 1
+    first = start + 1 if header else 0 if is_single and not len(titles) else start
+    is_row = (records.reaches > 0) & (np.arange(len(records.lines)) >= first)
+    _require_even(records, start, is_row)
+    if len(empty := _empty_rows(records, first, args)):
+        is_row[empty] = is_kept = is_single or bool(args.keep_empty)
+        fate = "blank and left out. If they are rows of missing values, pass --keep-empty"
+        notes.append(
+            f"{counted(len(empty), 'row')} of empty cells, from line {records.lines[empty[0]]}, "
+            f"taken as {'missing values' if is_kept else fate}."
+        )
+    if not header:
         notes.append("The file has no header, so its columns are numbered.")
+    cells = records.cells[first:].filter(is_row[first:])
     line_end = "\r\n" if re.match(r"[^\n]*\r\n", text) else "\n"
-    header = layout.header.cells if layout.header else cells.columns
-    return Table(header, cells, Dialect(layout.separator, line_end, has_mark), lines, notes=notes)
+    may_group = any(mark in text for mark in ('"' if separator == "," and not is_single else ".,"))
+    has_names = bool(records.widths[start] < cells.width)
+    dialect = Dialect(separator, line_end, has_mark, bool(header), has_names, may_group)
+    names = header or numbered(cells.width)
+    return Table(names, cells, dialect, records.lines[is_row], notes=notes)

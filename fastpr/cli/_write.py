@@ -127,7 +127,7 @@ def _write_text(
         for column in set(range(len(columns))).difference(measured):
             columns[column], more = _defused(columns[column])
             count += more
-    separator, line_end, has_mark = table.dialect or Dialect()
+    separator, line_end, has_mark, *_ = table.dialect or Dialect()
     if (suffix := args.output.suffix.lower()) == ".tsv":
         separator = "\t"
     elif suffix == ".csv" and separator in "\t ":
