@@ -130,7 +130,7 @@ def test_an_infinite_score_is_null_in_json(fastpr):
         ("cluster in.csv -k 2 --method ward --height 1", "not both"),
         ("cluster in.csv -k 2 --method single --metric nope", "nope"),
         ("cluster in.csv -k 2 --method single --metric precomputed", "rows"),
-        ("cluster in.csv -k 2 --method flexible --max-memory 10", "Raise --max-memory"),
+        ("cluster in.csv -k 2 --method flexible --max-memory 10", "raise --max-memory"),
         ("cluster in.csv -k 2 --array X", "--array does not apply"),
         ("cluster in.csv -k 2 --columns width", "length, mass"),
         ("cluster in.csv -k 2 --columns 0", "from 1 to 4"),

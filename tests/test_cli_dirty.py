@@ -100,7 +100,9 @@ def test_large_integers_keep_their_digits_where_a_long_double_is_a_double(fastpr
     assert sorted(report["centers"]) == [[dirty.NANOSECONDS + at, at / 4] for at in (1, 31)]
 
 
-@pytest.mark.parametrize(("columns", "text"), [("1-2", "less 1700000000"), ("1-3", "component")])
+@pytest.mark.parametrize(
+    ("columns", "text"), [("1-2", "less 1700000000"), ("1-3", "principal axis")]
+)
 def test_large_integers_are_drawn_from_their_origin(fastpr, columns, text):
     np.save("in.npy", dirty.large_integers(30, 3)[1])
     fastpr.report(f"cluster in.npy -k 2 --standardize --columns {columns} --plot out.svg")
