@@ -10,6 +10,7 @@ from fastpr._core import discriminants as d
 from fastpr._core.checks import frozen
 from fastpr._core.class_moments import class_moments, merge_moments
 from fastpr._core.gaussians import gaussian_model
+from fastpr._core.measured import resolved_moments
 from fastpr._core.outer import lower_gram
 from tests import class_oracles as oracle
 
@@ -72,7 +73,7 @@ def test_gaussian_posteriors_of_every_shape(rng, kind, width):
         "pooled": [oracle.scatters(X, y)[0]] * 5,
         "diagonal": covariances * np.eye(width),
     }[kind]
-    model = gaussian_model(class_moments(X, kind, y, 5), priors, kind)[0]
+    model = gaussian_model(resolved_moments(X, kind, y, 5), priors, kind)[0].model()
     true = oracle.posteriors(X, priors, means, covariances)
     assert_allclose(d.evaluate(model, X, d.POSTERIORS), true, atol=1e-11)
 

@@ -283,9 +283,8 @@ def as_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def as_priors(priors: Any, classes: Any) -> Array:
+def as_priors(priors: Any, classes: Array) -> Array:
     """In the order of `classes`, by label if they have labels."""
-    classes = np.arange(classes) if isinstance(classes, int) else classes
     priors = by_class.vector_by_class(priors, classes, "priors")
     values = as_weights(priors, len(classes), "priors")
     if not math.isclose(values.sum(), 1, rel_tol=1e-5):

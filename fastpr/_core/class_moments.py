@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpr._core.blocks import Block, block_rows
+from fastpr._core.blocks import Block, RowBlocks, Source, block_rows
 from fastpr._core.checks import (
     Array,
     as_floats,
@@ -37,6 +37,7 @@ from fastpr._core.outer import (
     part_count,
     symmetric_sums,
 )
+from fastpr._core.pieces import Reading
 from fastpr._core.points import NO_FLOATS, Points, point_strip, prefetch_point
 from fastpr._core.simd import (
     F64,
@@ -61,6 +62,8 @@ _MOST_DIRECT = 1 << 20  # items that are converted at once, with no source
 _LEAST_WORDED = 48  # fewer columns do not repay the copy as words
 _NO_COLUMNS = frozen(np.empty((0, 0)))
 _TINY = 1e-260  # a scatter below this may have lost terms to underflow
+_OUTWEIGHED = 1e4
+_JUDGED_WEIGHTS = 1024  # of a block, to find whether they are in whole proportions
 
 
 @helper
@@ -98,6 +101,8 @@ class ClassMoments(NamedTuple):
     scatters: Array
     scale: float = 1.0
     weight_scale: float = 1.0
+    counts: Array = NO_FLOATS  # (classes,): of the rows of positive weight
+    weight_unit: float = 1.0  # every weight is a whole multiple of it, or it is zero
 
     @property
     def means(self) -> Array:
@@ -106,6 +111,11 @@ class ClassMoments(NamedTuple):
     @property
     def shares(self) -> Array:
         return self.weights / math.fsum(self.weights.tolist())
+
+    @property
+    def copies(self) -> Array:
+        """The rows in each class, where weights in whole proportions count as copies of rows."""
+        return self.weights / self.weight_unit if self.weight_unit else self.counts
 
     @property
     def overall_mean(self) -> Array:
@@ -131,7 +141,9 @@ class ClassMoments(NamedTuple):
             return self
         scatters = self.scatters[kept] if len(self.scatters) == len(kept) else self.scatters
         weights, origins, offsets = (part[kept] for part in self[:3])
-        return ClassMoments(weights, origins, offsets, scatters, *self[4:])
+        scales = self.scale, self.weight_scale
+        parts = weights, origins, offsets, scatters
+        return ClassMoments(*parts, *scales, self.counts[kept], self.weight_unit)
 
     def of_columns(self, columns: Array) -> "ClassMoments":
         scatters = self.scatters.take(columns, axis=1)
@@ -144,7 +156,13 @@ class ClassMoments(NamedTuple):
     def rescaled(self, scale: float, weight_scale: float) -> "ClassMoments":
         by, heavier = scale / self.scale, weight_scale / self.weight_scale
         parts = self.origins * by, self.offsets * by, self.scatters * by * by * heavier
-        return ClassMoments(self.weights * heavier, *parts, scale, weight_scale)
+        unit = self.weight_unit * heavier
+        return ClassMoments(self.weights * heavier, *parts, scale, weight_scale, self.counts, unit)
+
+    def differences(self, first: Any, second: Any) -> Array:
+        """Of classes' means. No third class costs them a digit, however far away it is."""
+        origins, offsets = self.origins, self.offsets
+        return (origins[first] - origins[second]) + (offsets[first] - offsets[second])
 
 
 def _read(data: tuple[Points, Memory, Memory], row: Value, at: Value, mask: Value | None) -> Value:
@@ -176,27 +194,35 @@ def _centre_chunk(
 ) -> None:
     """Fill the panels with the centred rows, and then one row that joins them to those before.
 
-    `running` has the class's origin, offset, squares and weight, each in a row.
+    `running` has the class's origin, offset and squares, each in a row, and then its weight and
+    its number of rows.
     """
     (points, weights, _), count, side = data, rows.size, running.shape[1]
     total = Variable(count.astype(F64))
+    heaviest = Variable(rows[0])
     with when(weights.size > 0):
         total.value = full(0, F64)
         for at in loop(0, count):
             total.value += weights[rows[at]]
             roots[at] = sqrt(weights[rows[at]])
+            is_heavier = weights[rows[at]] > weights[heaviest.value]
+            heaviest.value = where(is_heavier, rows[at], heaviest.value)
     before = running[3 * side]
     running[3 * side] = before + total.value
+    running[3 * side + 1] += count.astype(F64)
     share = total.value / (before + total.value)
+    # An origin among rows that hardly count could be far from all those that do.
+    is_fresh = before * _OUTWEIGHED < total.value
     for at, mask in _panels(points.values.shape[1], side):
-        first = _read(data, rows[0], at, mask)
-        origin = where(before > 0, running.load(at, PANEL_64), first)
+        earlier = running.load(at, PANEL_64)
+        origin = where(is_fresh, _read(data, heaviest.value, at, mask), earlier)
         start, sums = at // PANEL_64 * PANEL_ITEMS, Variable(full(0, F64, PANEL_64))
         for row in loop(0, count):
             gap = _read(data, rows[row], at, mask) - origin
             panels.store(start + row * PANEL_64, gap)
             sums.value = muladd(gap, roots[row] * roots[row], sums.value)
-        mean, offset = sums.value / total.value, running.load(side + at, PANEL_64)
+        mean = sums.value / total.value
+        offset = where(before > 0, (earlier - origin) + running.load(side + at, PANEL_64), 0)
         with when(words.size > 0):
             pack_words(panels, at // PANEL_64, count, mean, words)
         bridge = (mean - offset) * sqrt(before * share)
@@ -207,7 +233,9 @@ def _centre_chunk(
             panels.store(start + row * PANEL_64, gap)
             sums.value = muladd(gap, gap, sums.value)
         running.store(at, origin)
-        running.store(side + at, muladd(mean - offset, share, offset))
+        from_mean = muladd(offset - mean, before / (before + total.value), mean)
+        from_offset = muladd(mean - offset, share, offset)
+        running.store(side + at, where(is_fresh, from_mean, from_offset))
         running.store(2 * side + at, running.load(2 * side + at, PANEL_64) + sums.value)
 
 
@@ -310,12 +338,27 @@ def block_moments(
     origins, offsets, squares, weights = running[:, 0, :, :, :width].transpose(2, 0, 1, 3)
     if _may_have_underflowed(squares, block.points):
         weights.fill(math.nan)
+    unit = _common_unit(block.weights[:_JUDGED_WEIGHTS]) if len(block.weights) else 1.0
     if parts > 1:
-        return ClassMoments(
-            *_joined(weights[..., 0], origins, offsets, out if triangles else squares)
-        )
+        found = _joined(weights[..., 0], origins, offsets, out if triangles else squares)
+        return ClassMoments(*found, 1.0, 1.0, running[:, 0, :, 3, 1].sum(axis=0), unit)
     scatters = symmetric_sums(out, np.empty((0, triangles, width))) if triangles else squares[0]
-    return ClassMoments(weights[0, :, 0].copy(), origins[0], offsets[0], scatters)
+    found = weights[0, :, 0].copy(), origins[0], offsets[0], scatters
+    return ClassMoments(*found, 1.0, 1.0, running[0, 0, :, 3, 1].copy(), unit)
+
+
+def _common_unit(weights: Array) -> float:
+    """Euclid's greatest common divisor. It is zero if tiny, and infinite for no weights."""
+    rests = weights[weights > 0]
+    unit, least = math.inf, 1e-6 * rests.max(initial=0)
+    while len(rests):
+        rests = np.append(rests, unit) if unit < math.inf else rests
+        unit = float(rests.min())
+        if unit < least:
+            return 0.0
+        rests = np.fmod(rests, unit)
+        rests = rests[rests > 0]
+    return unit
 
 
 def _may_have_underflowed(squares: Array, points: Points) -> bool:
@@ -330,8 +373,12 @@ def _may_have_underflowed(squares: Array, points: Points) -> bool:
 def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
     scales = min(a.scale, b.scale), min(a.weight_scale, b.weight_scale)
     with np.errstate(all="ignore"):
-        a, b = (part if part[4:] == scales else part.rescaled(*scales) for part in (a, b))
-    return ClassMoments(*_joined(*map(np.stack, zip(a[:4], b[:4], strict=True))), *scales)
+        a, b = (part if part[4:6] == scales else part.rescaled(*scales) for part in (a, b))
+    unit, other = sorted((a.weight_unit, b.weight_unit))
+    if 0 < unit < other < math.inf:
+        unit = _common_unit(np.array([unit, other]))
+    found = _joined(*map(np.stack, zip(a[:4], b[:4], strict=True)))
+    return ClassMoments(*found, *scales, a.counts + b.counts, unit)
 
 
 def _needs_no_source(rows: Any) -> bool:
@@ -343,29 +390,42 @@ def _needs_no_source(rows: Any) -> bool:
     )
 
 
-def class_moments(
-    rows: Any, kind: str, codes: Any = None, n_classes: int = 1, sample_weight: Any = None
-) -> ClassMoments:
-    """The "full", "pooled" or "diagonal" moments of rows from `whole_rows`.
-
-    The rows are checked and scaled only if the first try shows that they need it.
-    """
+def moments_and_source(
+    rows: Any, kind: str, codes: Any, n_classes: int, sample_weight: Any, origin: Array | None
+) -> tuple[ClassMoments, Source]:
+    """`class_moments`, and the rows in the moments' units, for more passes."""
     require_samples(rows)
     width = rows.shape[1]
     needed = 24 * width * {"full": n_classes * width, "pooled": width, "diagonal": n_classes}[kind]
     require_memory(needed, "the covariances", "Use fewer columns.")
-    is_plain = sample_weight is None and _needs_no_source(rows)
+    is_plain = sample_weight is None and origin is None and _needs_no_source(rows)
     if is_plain:
-        points = Points(as_floats(rows, single_pass_type(rows), "X"))
-        found = block_moments(Block(0, points, NO_FLOATS, codes), n_classes, kind)
+        source = RowBlocks(Points(as_floats(rows, single_pass_type(rows), "X")), targets=codes)
+        found = source.reduce(block_moments, merge_moments, n_classes, kind)
         if found.is_sound():
-            return found
+            return found, source
     for is_surveyed in [True] if is_plain else [False, True]:
-        data = Data(rows, sample_weight, targets=codes, is_surveyed=is_surveyed)
+        reading = Reading(origin=origin)
+        data = Data(rows, sample_weight, reading, targets=codes, is_surveyed=is_surveyed)
         try:
             found = data.source.reduce(block_moments, merge_moments, n_classes, kind)
         finally:
             data.source.drop_state()
         if found.is_sound():
             break
-    return ClassMoments(*found[:4], data.scale, data.weight_scale)
+    return found._replace(scale=data.scale, weight_scale=data.weight_scale), data.source
+
+
+def class_moments(
+    rows: Any,
+    kind: str,
+    codes: Any = None,
+    n_classes: int = 1,
+    sample_weight: Any = None,
+    origin: Array | None = None,
+) -> ClassMoments:
+    """The "full", "pooled" or "diagonal" moments of rows from `whole_rows`, less any `origin`.
+
+    The rows are checked and scaled only if the first try shows that they need it.
+    """
+    return moments_and_source(rows, kind, codes, n_classes, sample_weight, origin)[0]

@@ -19,7 +19,6 @@ import numpy as np
 
 from fastpr._core.blocks import Result, Source
 from fastpr._core.dask_arrays import Held
-from fastpr._core.dask_arrays import map_rows as map_rows
 from fastpr._core.dask_held import client_in_use
 from fastpr._core.pieces import Piece, Reading, Survey
 from fastpr._core.streams import Memo, blocks_of, surveys

@@ -38,6 +38,7 @@ from fastpr._core.simd import (
     Value,
     Variable,
     bit_width,
+    call,
     full,
     iota,
     loop,
@@ -56,6 +57,9 @@ from fastpr._core.vmath import exp, log
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
 _TASK_COST, _BATCH_ITEMS, _CACHED_ITEMS = 100e3, 1 << 17, 1 << 19
 _FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
+_HUGE_TERMS = 32  # times those of an ordinary row
+_HUGE_VALUE = 2.0**30  # times an ordinary row's
+_SMALL_TERM = 2.0**-20  # of all the terms together
 
 
 def _products(
@@ -206,7 +210,57 @@ class Subspace(NamedTuple):
         out.store(0, muladd(squares.value, -0.5, self.constants[0]))
 
 
-Model = Linear | Quadratic | Diagonal | Subspace
+class Shear(NamedTuple):
+    """weights x, summed in twice the precision (Ogita, Rump and Oishi's Dot2), skipping zeros.
+
+    Huge terms that cancel to within `tolerance` of their size are replaced by the centre's.
+    """
+
+    centre: Field  # it is not subtracted, because that would round the terms
+    weights: Field  # (outputs, features)
+    constants: Field  # the centre's outputs
+    tolerance: Field  # (1,)
+
+    def _terms(self, panel: Memory, output: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """For each weight that is not zero: the rows' values, the centre's, and the weight."""
+        width, lanes = self.weights.shape[1], panel_lanes(panel)
+        for feature in loop(0, width):
+            weight = self.weights[output * width + feature]
+            with when(weight.differs(0)):
+                yield panel.load(feature * lanes, lanes), self.centre[feature], weight
+
+    def _without_rounding(self, panel: Memory, output: Value, total: Value, size: Value) -> Value:
+        rest = Variable(full(self.constants[output], F64, total.lanes))
+        for values, centre, weight in self._terms(panel, output):
+            is_ordinary = abs(values) <= abs(centre) * _HUGE_VALUE
+            is_small = is_ordinary & (abs(values * weight) < size * _SMALL_TERM)
+            rest.value += where(is_small, (values - centre) * weight, 0)
+        return where(abs(total - rest.value) <= size * self.tolerance[0], rest.value, total)
+
+    def evaluate(self, panel: Memory, out: Memory) -> None:
+        lanes = panel_lanes(panel)
+        for output in loop(0, self.weights.shape[0]):
+            total, lost, size = (Variable(full(0, F64, lanes)) for _ in range(3))
+            usual = Variable(full(0, F64))
+            for values, centre, weight in self._terms(panel, output):
+                term = values * weight
+                rounded = total.value + term
+                taken = rounded - total.value
+                lost.value += (total.value - (rounded - taken)) + (term - taken)
+                lost.value += call("llvm.fma", values, weight, -term)
+                total.value = rounded
+                size.value += abs(term)
+                usual.value += abs(centre * weight)
+            total.value += lost.value
+            is_huge = size.value > usual.value * _HUGE_TERMS
+            has_cancelled = is_huge & (abs(total.value) < size.value * _SMALL_TERM)
+            with when(has_cancelled.any()):
+                mended = self._without_rounding(panel, output, total.value, size.value)
+                total.value = where(has_cancelled, mended, total.value)
+            out.store(output * lanes, total.value)
+
+
+Model = Linear | Quadratic | Diagonal | Subspace | Shear
 
 
 def _best(scores: Memory, count: Value) -> tuple[Value, Value, Value]:
@@ -308,14 +362,22 @@ def linear(centre: Array, weights: Array, constants: Any = 0.0, dtype: Any = FLO
 
 
 def evaluate(
-    model: Model, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64, origin: Array | None = None
+    model: Model,
+    rows: Any,
+    mode: int = VALUES,
+    dtype: Any = FLOAT64,
+    origin: Array | None = None,
+    start: int = 0,
 ) -> Any:
-    """For rows from `whole_rows`, less any `origin`. Dask rows give a lazy result."""
+    """For rows from `whole_rows`, less any `origin`. Dask rows give a lazy result.
+
+    An error numbers the rows from `start`.
+    """
     count, width = len(model.constants), rows.shape[1]
     if not width == model.centre.shape[-1] == model.weights.shape[-1]:
         raise ValueError(f"X has {width} features, but the model has {model.weights.shape[-1]}")
     if is_dask(rows):
-        from fastpr._core.dask_blocks import map_rows
+        from fastpr._core.dask_arrays import map_rows
 
         work = functools.partial(evaluate, model, mode=mode, dtype=dtype, origin=origin)
         return map_rows(work, rows, *((None, np.intp) if mode == LABELS else (count, dtype)))
@@ -336,7 +398,8 @@ def evaluate(
         outs, tasks = (out[top : top + size], labels[top : top + size]), -(-len(part) // task_rows)
         _evaluate(tasks, len(part) * row_cost, model, mode, part, task_rows, outs, failed)
         if failed[0]:
-            finite_extent(as_floats(part, storage_type(part), "X"), "X", range(top, top + size))
+            numbers = range(start + top, start + top + size)
+            finite_extent(as_floats(part, storage_type(part), "X"), "X", numbers)
             raise OverflowError(
                 "overflow: X has a row so far from the training data that its result is too "
                 f"large for {np.dtype(dtype)}. If a huge value marks missing data, drop those rows"

@@ -1,169 +1,152 @@
-"""Gaussian classes from their moments, as discriminants that give the log of prior times density.
-
-Everything is worked out in units of each column's spread, so the features' own units do not matter.
-"""
+"""Gaussian classes from their moments, as discriminants: the log of prior times density."""
 
 import contextlib
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpr._core.checks import Array, greatest, in_range, out_of_range
-from fastpr._core.class_moments import ClassMoments, centre_means
-from fastpr._core.discriminants import Diagonal, Linear, Model, Quadratic
-from fastpr._core.jit import kernel
-from fastpr._core.launch import Job
-from fastpr._core.linalg import are_nearly_flat, independent_columns, inverse_factors, nullities
+from fastpr._core.checks import Array, greatest, in_range
+from fastpr._core.class_moments import ClassMoments
+from fastpr._core.class_space import ClassSpace, Standardised, class_space, standardised
+from fastpr._core.linalg import FAINT, inverse_factors, ranks
+from fastpr._core.resolved import Resolved, scatter_weights
+from fastpr._core.shears import APPLIED, FITTED
+from fastpr._core.shrinkage import NEGLIGIBLE, Evidence, is_given, shrunk
+from fastpr._core.staged import StagedModel, plain_stages
 from fastpr._core.threads import serial_blas
 
-_LEAST_SHRINKAGE, _MOST_SHRINKAGE = 0.05, 0.5  # for a singular covariance
+# In deviations. Linear discriminants of classes further apart cancel more than seven digits.
+_FAR = 3e3
 
 
-class Standardised(NamedTuple):
-    """Moments of the columns that vary, in units of their spread within the classes."""
-
-    columns: Array
-    units: Array  # in the units of the moments
-    gaps: Array  # the class means less the overall mean
-    covariances: Array  # divisor n
-
-
-def pooled_covariance(moments: ClassMoments, priors: Array) -> Array:
-    """The classes' covariances, weighted by the priors. Pooled moments have no other weights."""
-    if len(moments.scatters) < len(priors):
-        return moments.scatters[0] / moments.weights.sum()
-    factors = np.divide(priors, moments.weights, out=priors * 0, where=moments.weights > 0)
-    return np.einsum("c,c...->...", factors, moments.scatters)
+def space_for(
+    resolved: Resolved, priors: Array, raw: Standardised, shrinkage: float | None
+) -> ClassSpace:
+    """Shrinkage that is asked for swamps all that the plain moments lose."""
+    if is_given(shrinkage):
+        return ClassSpace(resolved.moments, raw)
+    return class_space(resolved, priors, raw)
 
 
-@kernel
-def _find_units(
-    job: Job, moments: tuple[Array, ...], priors: Array, columns: Array, gaps: Array, out: Array
-) -> None:
-    """The columns that vary come first in `columns`, whose last item counts them.
-
-    `out` gets their units, and then each scatter's weight times those.
-    """
-    weights, shares, origins, offsets, squares = moments
-    for _ in job:
-        total = 0.0
-        for label in range(len(weights)):
-            total += weights[label]
-        centre_means(origins, offsets, shares, out[0], gaps)
-        count = 0
-        for at in range(out.shape[1]):
-            within = between = 0.0
-            for label in range(len(weights)):
-                within += squares[label, at] if label < len(squares) else 0
-                between += shares[label] * gaps[label, at] ** 2 if weights[label] > 0 else 0
-            within /= total
-            if within + between != 0:
-                is_spread = within > 1e-200 * between or not between < math.inf
-                unit = math.sqrt(within + 0 * between if is_spread else between)
-                columns[count], out[0, count], count = at, unit, count + 1
-        centre_means(origins, offsets, priors, out[1], gaps)
-        for label in range(len(squares)):
-            weight = weights[label] if len(squares) == len(weights) else total
-            for at in range(count):
-                out[1 + label, at] = (weight if weight > 0 else 1) * out[0, at]
-        columns[-1] = count
+def rows_behind(moments: ClassMoments) -> Array:
+    """Each covariance's rows. A pooled one loses a row for each further mean."""
+    rows = moments.copies
+    is_pooled = len(moments.scatters) < len(rows)
+    return np.maximum(rows - 1, 0).sum(keepdims=True) + 1 if is_pooled else rows
 
 
-def standardised(moments: ClassMoments, priors: Array) -> Standardised:
-    scatters, is_full, width = (
-        moments.scatters,
-        moments.scatters.ndim == 3,
-        moments.origins.shape[1],
+def evidence_of(resolved: Resolved, space: ClassSpace, n_columns: int) -> Evidence:
+    weights, rows = scatter_weights(resolved.moments), rows_behind(resolved.moments)
+    return Evidence(weights, rows, resolved.ranks, len(space.standard.units), n_columns)
+
+
+def _triangles(weights: Array) -> Array:
+    """Lower triangles that give each row the same length as these weights, padded for the tile."""
+    count, height, width = weights.shape
+    out = np.zeros((count, -(-width // 8) * 8, width))
+    ends = width - 1 - np.asarray(weights[..., ::-1].any(axis=0)).argmax(axis=1)
+    if (ends[1:] > ends[:-1]).all():
+        out[:, ends] = weights
+    else:
+        out[:, width - height : width] = np.flip(np.linalg.qr(weights[..., ::-1], "r"), (1, 2))
+    return out
+
+
+class _Fit(NamedTuple):
+    resolved: Resolved
+    space: ClassSpace
+    priors: Array
+    constants: Array  # the logarithms of the priors
+    covariances: Array  # shrunk
+    amounts: Array
+
+    def in_inputs(self, weights: Array) -> Array:
+        """From the standard coordinates to the model's inputs."""
+        return self.space.in_inputs(weights, self.resolved.width)
+
+    def built(self, discriminants: Any, linear: Any = None) -> StagedModel:
+        stages = () if self.space.basis is None else plain_stages(self.resolved.stages)
+        return StagedModel(discriminants, stages, None, linear)
+
+    def input_moments(self) -> ClassMoments:
+        resolved = self.resolved
+        if self.space.basis is None or not resolved.stages:
+            return resolved.moments
+        return resolved.under(resolved.inner_basis())
+
+
+def _means(moments: ClassMoments) -> Array:
+    return moments.means / moments.scale
+
+
+def _diagonal(fit: _Fit) -> StagedModel:
+    weights = fit.in_inputs(1 / np.sqrt(fit.covariances))
+    return StagedModel(
+        (_means(fit.resolved.moments), weights, fit.constants - np.log(fit.covariances).sum(1) / 2)
     )
-    squares = (scatters.diagonal(0, 1, 2) if is_full else scatters).copy()
-    columns, gaps = np.empty(width + 1, np.intp), np.empty((len(priors), width))
-    out, parts = (
-        np.empty((1 + len(squares), width)),
-        (moments.weights.copy(), moments.shares, *moments.mean_parts()),
-    )
-    _find_units(1, 0, (*parts, squares), np.array(priors), columns, gaps, out)
-    columns = columns[: columns[-1]]
-    if len(columns) < width:
-        out, gaps = out[:, : len(columns)], gaps[:, columns]
-        scatters = moments.of_columns(columns).scatters
-    if len(columns) and not greatest(out) < math.inf:
-        raise out_of_range("X or sample_weight")
-    with in_range("X or sample_weight"):
-        covariances = scatters / (out[1:, :, None] if is_full else out[1:])
-        covariances /= out[0]
-        return Standardised(columns, out[0], gaps / out[0], covariances)
 
 
-def shrunk(
-    covariances: Array, shrinkage: float, is_present: Array | bool = True, unseen: int = 0
-) -> tuple[Array, Array]:
-    """Each moved toward a sphere of its own size, by `shrinkage` or, if singular, by enough.
-
-    Also gives those amounts. There may be `unseen` more directions, in which nothing varies.
-    """
-    is_full, width = covariances.ndim == 3, covariances.shape[1]
-    variances = np.einsum("cii->ci", covariances) if is_full else covariances
-    sizes = variances.sum(axis=1) / (width + unseen)
-    amounts = np.full(len(sizes), shrinkage)
-    if shrinkage < 1e-8:
-        flat = nullities(covariances) if is_full else (variances == 0).sum(axis=1)
-        flat += unseen
-        if flat.any():
-            enough = (flat / (width + unseen)).clip(_LEAST_SHRINKAGE, _MOST_SHRINKAGE)
-            amounts = np.where(flat, enough, amounts)
-        # A covariance that only just has full rank would lose every row to a shrunk one.
-        if is_full and (flat * is_present).any() and not flat.all():
-            amounts = np.maximum(amounts, _LEAST_SHRINKAGE * are_nearly_flat(covariances, 0.01))
-    if not amounts.any():
-        return covariances, amounts
-    sphere = (amounts * np.where(sizes > 0, sizes, 1))[:, None]
-    if not is_full:
-        return covariances * (1 - amounts[:, None]) + sphere, amounts
-    return covariances * (1 - amounts[:, None, None]) + sphere[..., None] * np.eye(width), amounts
+def _pooled(fit: _Fit) -> StagedModel:
+    factor, moments = inverse_factors(fit.covariances)[0], fit.input_moments()
+    whitened = fit.space.standard.gaps * (moments.weights > 0)[:, None] @ factor.T
+    squares = (whitened**2).sum(axis=1)
+    centre = moments.centred(fit.priors)[0] / moments.scale
+    linear = centre, fit.in_inputs(whitened @ factor), fit.constants - squares / 2
+    if len(squares) < 3 or greatest(squares) < _FAR**2:
+        return fit.built(linear)
+    weights = _triangles(fit.in_inputs(factor[None])).repeat(len(squares), axis=0)
+    return fit.built((_means(moments), weights, fit.constants), linear)
 
 
-def without_redundancy(standard: Standardised, moments: ClassMoments) -> Standardised:
-    """Less the columns that are linear combinations of others, if the rows suffice to tell."""
-    columns, units, gaps, covariances = standard
-    if not nullities(covariances).all():
-        return standard
-    present = gaps[moments.weights > 0]
-    kept = independent_columns(covariances.mean(axis=0), present - present[0])
-    covariances = covariances[:, kept][:, :, kept]
-    # With few rows, columns are combinations of others by chance. The rest are then still flat.
-    if nullities(covariances.sum(axis=0, keepdims=True)).any():
-        return standard
-    return Standardised(columns[kept], units[kept], gaps[:, kept], covariances)
+def _full(fit: _Fit) -> StagedModel:
+    resolved, width = fit.resolved, fit.covariances.shape[1]
+    if resolved.own is not None or fit.space.basis is not None:
+        is_faint = (ranks(fit.covariances, FAINT) < width) & (fit.amounts < NEGLIGIBLE)
+        if is_faint.any():
+            return _each_sheared(fit, is_faint)
+    factors = inverse_factors(fit.covariances)
+    constants = fit.constants + np.log(np.einsum("cii->ci", factors)).sum(1)
+    return fit.built((_means(fit.input_moments()), _triangles(fit.in_inputs(factors)), constants))
+
+
+def _each_sheared(fit: _Fit, is_faint: Array) -> StagedModel:
+    """For classes that are nearly singular each in its own way."""
+    resolved, (columns, units, *_) = fit.resolved.factored(), fit.space.standard
+    moments, width, own = resolved.moments, resolved.width, resolved.coordinates()
+    start = resolved.inner_basis()[:, columns] if fit.space.basis is None else fit.space.basis
+    bases, covariances = start[None].repeat(len(is_faint), axis=0), fit.covariances.copy()
+    # The shears that were fitted serve as they are, unless the rows are projected first.
+    is_fitted = np.count_nonzero(start[-width:]) == start.shape[1]
+    for label in np.flatnonzero(is_faint):
+        shear = own.shears[label]
+        if is_fitted and shear is not None:
+            bases[label] = resolved.inner_basis() @ shear @ start[-width:]
+        found = resolved.mixture(bases[label], np.arange(len(is_faint)) == label)
+        bases[label], factor = found.shear, found.factor / units
+        covariances[label] = factor.T @ factor / moments.weights[label]
+    factors = inverse_factors(covariances)
+    constants = fit.constants + np.log(np.einsum("cii->ci", factors)).sum(1)
+    weights = _triangles(factors / (units / moments.scale))
+    shears = bases[:, -width:], resolved.inner_anchor(), FITTED if is_fitted else APPLIED
+    discriminants = _means(resolved.under(bases)), weights, constants
+    return StagedModel(discriminants, plain_stages(resolved.stages), shears)
 
 
 @in_range("X")
 def gaussian_model(
-    moments: ClassMoments, priors: Array, kind: str, shrinkage: float = 0.0
-) -> tuple[Model, Array]:
-    """The discriminants for rows in the user's units, and each covariance's shrinkage."""
-    (n_classes, width), standard = moments.origins.shape, standardised(moments, priors)
+    resolved: Resolved, priors: Array, kind: str, shrinkage: float | None = 0.0
+) -> tuple[StagedModel, Array]:
+    """The classes, for rows in the user's units, and each covariance's shrinkage."""
+    moments = resolved.moments
+    raw = standardised(moments, priors)
     with np.errstate(divide="ignore"):
         constants = np.log(np.where(moments.weights > 0, priors, 0))
-    centre, weights = moments.centred(priors)[0] / moments.scale, np.zeros((n_classes, width))
-    if not len(standard.columns):
-        return Linear(centre, weights, constants), np.zeros(len(moments.scatters))
+    if not len(raw.columns):
+        flat = moments.centred(priors)[0] / moments.scale, np.zeros(moments.origins.shape)
+        return StagedModel((*flat, constants)), np.zeros(len(moments.scatters))
     with contextlib.nullcontext() if kind == "diagonal" else serial_blas():
-        if kind != "diagonal" and not shrinkage:
-            standard = without_redundancy(standard, moments)
-        columns, units, gaps, covariances = standard
-        covariances, amounts = shrunk(covariances, shrinkage, moments.weights > 0)
-        units, means = units / moments.scale, moments.means / moments.scale
-        if kind == "diagonal":
-            weights[:, columns] = 1 / np.sqrt(covariances) / units
-            return Diagonal(means, weights, constants - np.log(covariances).sum(1) / 2), amounts
-        factors = inverse_factors(covariances)
-        if kind == "pooled":
-            whitened = gaps * (moments.weights > 0)[:, None] @ factors[0].T
-            weights[:, columns] = whitened @ factors[0] / units
-            return Linear(centre, weights, constants - (whitened**2).sum(axis=1) / 2), amounts
-    weights = np.zeros((n_classes, -(-width // 8) * 8, width))
-    weights[:, columns[:, None], columns] = factors / units
-    return Quadratic(
-        means, weights, constants + np.log(np.einsum("cii->ci", factors)).sum(1)
-    ), amounts
+        space = space_for(resolved, priors, raw, shrinkage)
+        evidence = evidence_of(resolved, space, len(raw.columns))
+        covariances, amounts = shrunk(space.standard.covariances, shrinkage, evidence, space.sphere)
+        build = {"diagonal": _diagonal, "pooled": _pooled, "full": _full}[kind]
+        return build(_Fit(resolved, space, priors, constants, covariances, amounts)), amounts

@@ -5,6 +5,8 @@ rows' differences finds an origin for each column of larger ones, subtracts it e
 back to the positions that it reports. Every other table has the origin None, and pays nothing.
 """
 
+import decimal
+import fractions
 import functools
 import itertools
 import math
@@ -15,11 +17,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastpr._core.column_names import column_text, named_like, require_numeric_columns
+
 EXACT_FLOAT64 = 2**53
 # This type holds 64-bit integers beside floats. On some systems a long double is only a double.
 EXACT_MIXTURE = np.dtype(np.longdouble if np.finfo(np.longdouble).nmant >= 63 else object)
 _SAMPLE_ROWS = 1024
 _MOST_MERGED = 0.1  # the share of a column's distinct values that rounding may make equal
+_LARGEST = 1e300
 _LOW_BITS = 11  # a 64-bit integer without these fits float64
 
 
@@ -39,7 +44,15 @@ def _is_large(value: Any) -> bool:
     """A float past 64 bits was never one of the table's integers."""
     if isinstance(value, numbers.Integral):
         return abs(int(value)) >= EXACT_FLOAT64
+    if isinstance(value, decimal.Decimal):
+        return value.is_finite() and EXACT_FLOAT64 <= value.copy_abs() <= 2**64
     return isinstance(value, np.longdouble) and bool(EXACT_FLOAT64 <= abs(value) <= 2.0**64)
+
+
+def _is_number(value: Any) -> bool:
+    return (
+        value.is_finite() if isinstance(value, decimal.Decimal) else isinstance(value, numbers.Real)
+    )
 
 
 def _large_columns(sample: Any) -> list[int]:
@@ -65,8 +78,8 @@ def _best_origin(values: list[int]) -> int:
 
 def _column_origin(column: Any, nodata: Collection[float], place: str) -> float:
     cells = np.asarray(column)[~np.ma.getmaskarray(column)]
-    known: list[Any] = [cell for cell in cells if isinstance(cell, numbers.Real)]
-    values = sorted({int(cell) for cell in known if -1e300 < cell < 1e300}.difference(nodata))
+    known: list[Any] = [cell for cell in cells if _is_number(cell)]
+    values = sorted({int(cell) for cell in known if -_LARGEST < cell < _LARGEST}.difference(nodata))
     if not values:
         return 0.0
     origin = _best_origin(values)
@@ -96,7 +109,7 @@ def find_origin(rows: Any, nodata: Collection[float] = (), name: str = "X") -> N
         return None
     origin = np.zeros(rows.shape[-1])
     for at in columns:
-        origin[at] = _column_origin(sample[:, at], nodata, f"column {at} of {name}")
+        origin[at] = _column_origin(sample[:, at], nodata, f"{column_text(sample, at)} of {name}")
     return origin if origin.any() else None
 
 
@@ -110,19 +123,22 @@ def _lazy_sample(rows: Any) -> Any:
     return np.ma.vstack(compute(*map(delayed(_sample), chunks)))
 
 
-def _column_less(column: NDArray[Any], origin: float) -> NDArray[Any]:
+def column_less(column: NDArray[Any], origin: Any) -> NDArray[Any]:
+    """`column - origin`, rounded only once. The origin is a float, or one for each value."""
     if column.dtype.kind in "iu" and column.itemsize == 8:
         # Both parts and their differences are exact or nearly so, and nothing can wrap.
         low = column & (2**_LOW_BITS - 1)
         return ((column - low).astype(np.float64) - origin) + low
     if column.dtype == object:
         return np.frompyfunc(_object_less, 2, 1)(column, origin)
-    return column - np.float64(origin)
+    return column - np.asarray(origin, np.float64)
 
 
 def _object_less(value: Any, origin: float) -> Any:
     if isinstance(value, numbers.Integral):
         return int(value) - int(origin)
+    if isinstance(value, decimal.Decimal) and value.is_finite():
+        return fractions.Fraction(value) - int(origin)
     return value - origin if isinstance(value, numbers.Real) else float(value) - origin
 
 
@@ -139,10 +155,12 @@ def less_origin(rows: Any, origin: NDArray[Any] | None) -> Any:
     plain = np.asarray(rows)
     if plain.dtype.kind not in "biufO":  # the conversion to floats says what is wrong
         return rows
+    require_numeric_columns(plain, "X")
     with np.errstate(over="ignore"):  # a later scan reports it as infinity
         shifted = plain.astype(np.float64, order="C")
         for at in np.flatnonzero(origin):
-            shifted[..., at] = _column_less(plain[..., at], origin[at])
+            shifted[..., at] = column_less(plain[..., at], origin[at])
+    shifted = named_like(shifted, plain)
     return np.ma.array(shifted, mask=np.ma.getmask(rows)) if np.ma.isMaskedArray(rows) else shifted
 
 

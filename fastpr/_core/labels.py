@@ -42,7 +42,7 @@ def label_array(labels: Any, n_rows: int | None = None, name: str = "labels") ->
     return values
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     is_itself = label == label  # pandas' NA answers NA
     return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
@@ -60,7 +60,7 @@ def _distinct_objects(values: Array) -> Distinct:
     """A dictionary finds the distinct ones, so that only they are sorted."""
     seen: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
     order = np.fromiter(map(seen.__getitem__, values.tolist()), np.intp, len(values))
-    for label in filter(_is_missing, seen):
+    for label in filter(is_missing, seen):
         raise _MissingLabelError(label)
     names, places = np.unique(np.fromiter(seen, object, len(seen)), return_inverse=True)
     codes = places.astype(np.int32).take(order)
@@ -106,7 +106,7 @@ def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> L
         if np.ndim(reject_label):
             raise ValueError(f"reject_label must be one label, got {reject_label!r}")
         try:
-            is_class = values == values if _is_missing(reject_label) else values != reject_label
+            is_class = values == values if is_missing(reject_label) else values != reject_label
         except TypeError as error:
             raise ValueError(f"{name} has missing values: mask them, or drop those rows") from error
         accepted[accepted.copy()], values = is_class, values.compress(is_class)

@@ -7,6 +7,7 @@ from fastpr._core.checks import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
 FLAT = 1e-10  # a variance below this share of its columns' own is taken for rounding
+FAINT = 1e-7  # moments keep nine digits of a variance that is this share of its columns' own
 
 
 def eigh(lower: Array) -> tuple[Array, Array]:
@@ -38,20 +39,32 @@ def unit_diagonals(matrices: Array) -> tuple[Array, Array]:
     return scales, units
 
 
+def ranks(matrices: Array, least: float) -> Array:
+    """How many columns of each matrix in a stack keep `least` of their variance from the others."""
+    units = unit_diagonals(matrices)[1]
+    return np.array([scipy.linalg.lapack.dpstrf(unit.T, tol=least)[2] for unit in units])
+
+
 def nullities(matrices: Array) -> Array:
     """In how many directions each positive semi-definite matrix of a stack is flat."""
-    return np.array(
-        [
-            len(unit) - scipy.linalg.lapack.dpstrf(unit.T, tol=FLAT)[2]
-            for unit in unit_diagonals(matrices)[1]
-        ]
-    )
+    return matrices.shape[1] - ranks(matrices, FLAT)
 
 
-def are_nearly_flat(matrices: Array, least: float) -> Array:
-    """Whether each, at a unit diagonal, has an eigenvalue below `least`."""
-    shifted = unit_diagonals(matrices)[1] - least * np.eye(matrices.shape[1])
-    return np.array([scipy.linalg.lapack.dpotrf(matrix.T)[1] > 0 for matrix in shifted])
+def pivoted_cholesky(matrix: Array, least: float) -> tuple[Array, Array]:
+    """The order of the columns, and a row of the factor for each pivot above `least`."""
+    if not matrix.diagonal().max(initial=0) > least:
+        return np.arange(len(matrix)), np.empty((0, len(matrix)))
+    upper, order, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=least)
+    rows = np.empty((rank, len(matrix)))
+    rows[:, order - 1] = np.triu(upper[:rank])
+    return order.astype(np.intp) - 1, rows
+
+
+def semidefinite_factor(matrix: Array, rank: int) -> tuple[Array, Array]:
+    """For a matrix of known rank: its pivots' columns, and rows R such that R'R is the matrix."""
+    scales, unit = unit_diagonals(matrix)
+    order, rows = pivoted_cholesky(unit, FAINT / 2)
+    return order[: min(rank, len(rows))], rows[:rank] * scales
 
 
 def inverse_factors(matrices: Array) -> Array:
@@ -66,12 +79,3 @@ def inverse_factors(matrices: Array) -> Array:
             )
         inverse[...] = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0].T
     return inverses
-
-
-def independent_columns(within: Array, gaps: Array, flat: float = FLAT) -> Array:
-    """Ascending columns that span all the variation, within the classes and among their means."""
-    # Only the span of the means matters, and far ones would swamp the rest.
-    lengths = np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1)
-    total = unit_diagonals(within + (gaps / lengths).T @ (gaps / lengths))[1]
-    _, order, rank, _ = scipy.linalg.lapack.dpstrf(total, tol=flat)
-    return np.sort(order[:rank] - 1)

@@ -36,5 +36,8 @@ class HasCoefficients:
 
 def decisions(model: Any, rows: Any) -> Any:
     """Each class's discriminant or, for two, the second's less the first's."""
-    scores = evaluate(model._replace(constants=model.constants.clip(-1e300)), rows)
+    return contrast(evaluate(model._replace(constants=model.constants.clip(-1e300)), rows))
+
+
+def contrast(scores: Any) -> Any:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores

@@ -6,55 +6,59 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import (
+    FLOAT64,
     Array,
     as_choice,
+    as_floats,
     as_number,
     as_priors,
+    as_weights,
+    finite_extent,
+    frozen,
     result_type,
     unscaled_squares,
 )
-from fastpr._core.class_moments import ClassMoments, class_moments, merge_moments
-from fastpr._core.data import whole_rows
-from fastpr._core.discriminants import (
-    LABELS,
-    LOG_POSTERIORS,
-    POSTERIORS,
-    Diagonal,
-    Linear,
-    Model,
-    Quadratic,
-    evaluate,
-)
+from fastpr._core.class_moments import ClassMoments
+from fastpr._core.data import is_dask, whole_rows
+from fastpr._core.discriminants import LABELS, LOG_POSTERIORS, POSTERIORS
 from fastpr._core.estimator import Classifier
 from fastpr._core.gaussians import gaussian_model
+from fastpr._core.integers import plus_origin
 from fastpr._core.labels import class_codes
-from fastpr._core.linear import HasCoefficients, coefficients, decisions
+from fastpr._core.linear import HasCoefficients, contrast
+from fastpr._core.measured import Measured, with_origin
+from fastpr._core.reports import HasReports
+from fastpr._core.resolved import Resolved, from_moments, restored, scatter_weights
+from fastpr._core.shrinkage import is_given
+from fastpr._core.staged import StagedModel
+from fastpr._core.threads import serial_blas
 
 _KINDS = "full", "pooled", "diagonal"
 
 
-class GaussianBayes(HasCoefficients, Classifier):
-    """The Bayes classifier for Gaussian classes, fitted in one pass.
+class GaussianBayes(HasCoefficients, Classifier, HasReports):
+    """The Bayes classifier for Gaussian classes.
 
-    Posteriors do not depend on the columns' units. Constant columns are left out, and so are
-    redundant ones, unless the covariance is diagonal or you ask for shrinkage. Of classes that
-    tie, the first is predicted. Dask input gives lazy output.
+    Posteriors do not depend on the columns' units, origins or order. Constant columns are left out,
+    and redundant ones add nothing, unless the covariance is diagonal or you ask for shrinkage. Of
+    classes that tie, the first is predicted. Dask input gives lazy output.
 
     Parameters
     ----------
     covariance : {"full", "pooled", "diagonal"}, default "full"
         One for each class (QDA), one for all (LDA), or only each class's variances (naive Bayes).
         The divisor is n, and pooling weighs the classes by their rows, whatever the priors.
-    priors : array-like of shape (n_classes,), optional
-        By default, the classes' shares of the weight.
+    priors : array-like of shape (n_classes,), Series or dict, optional
+        By default, the classes' shares of the weight. Labels, if they have them, name the classes.
     shrinkage : float, optional
         From 0 to 1: moves each covariance toward a multiple of the pooled variances. By default
-        only a singular one is moved, by the share of its directions that are flat, kept within
-        0.05 and 0.5. Any that are nearly singular are then moved by 0.05, to keep them comparable.
+        one is moved only if it is singular, or is not diagonal and has under three rows a column.
+        With 0, only if it is singular.
 
     Attributes
     ----------
     classes_, priors_ : ndarray of shape (n_classes,)
+        Assign `priors_` to predict under other priors. The arrays below are read-only.
     class_count_ : ndarray of shape (n_classes,)
         The weight seen.
     means_ : ndarray of shape (n_classes, d)
@@ -75,38 +79,81 @@ class GaussianBayes(HasCoefficients, Classifier):
     """
 
     __module__ = "fastpr.classify"  # a pickle names only public modules
+    _reports = ("means_", "class_count_", "shrinkage_")
+    _first_rows: tuple[Array, Array, Array] | None = None
 
     def __init__(
         self, covariance: str = "full", *, priors: Any = None, shrinkage: float | None = None
     ) -> None:
         self._keep_params(locals())
 
-    def _learn(self, X: Any, rows: Any, labels: Any, weights: Any, is_more: bool) -> Self:
-        kind, (classes, codes) = as_choice(self.covariance, "covariance", _KINDS), labels
-        shrinkage = as_number(0 if self.shrinkage is None else self.shrinkage, "shrinkage", 1)
+    def _moments_of(
+        self, rows: Any, labels: Any, weights: Any, origin: Array | None, earlier: Resolved | None
+    ) -> Resolved:
+        classes, codes = labels
+        measured = Measured(rows, self.covariance, codes, len(classes), weights, origin, earlier)
+        if is_given(self.shrinkage):  # it swamps all that a second pass would find
+            with serial_blas():
+                return from_moments(measured.moments)
+        if earlier and is_given(self._shrinkage) and not earlier.is_settled:
+            raise ValueError(f"shrinkage was {self._shrinkage} on the last call: use fit to end it")
+        return measured.resolved()
+
+    def _learn(
+        self, X: Any, rows: Any, labels: Any, weights: Any, is_more: bool, is_added: bool
+    ) -> Self:
+        """If `is_more`, a fit goes on, and if `is_added` too, these rows join the earlier ones."""
+        kind, classes = as_choice(self.covariance, "covariance", _KINDS), labels[0]
+        shrinkage = None if self.shrinkage is None else as_number(self.shrinkage, "shrinkage", 1)
         if is_more and kind != self._kind:
             raise ValueError(
                 f"covariance was {self._kind!r} on the last call: use fit to change it"
             )
-        moments = class_moments(rows, kind, codes, len(classes), weights)
-        moments = merge_moments(ClassMoments(*self._moments), moments) if is_more else moments
-        priors = moments.shares if self.priors is None else as_priors(self.priors, len(classes))
-        if not (priors * moments.weights).any():
-            raise ValueError("every class that has rows has a prior of zero")
-        model, amounts = gaussian_model(moments, priors, kind, shrinkage)
+        rows, codes, weights, origin = with_origin(rows, labels[1], weights)
+        earlier = restored(self._resolved) if is_more and is_added else None
+        origin = origin if earlier is None else self._origin
+        resolved = self._moments_of(rows, (classes, codes), weights, origin, earlier)
+        moments = resolved.moments
+        priors = moments.shares if self.priors is None else as_priors(self.priors, classes)
+        model, amounts = _model_of(resolved, priors, kind, shrinkage)
         if not is_more:
             self._note_columns(X, rows.shape[1])
+        self._first_rows = None
         self._kind: str = kind
-        self._moments: tuple[Any, ...] = tuple(moments)
-        self._discriminants, self.shrinkage_ = tuple(model), amounts
-        self.classes_, self.priors_, self.means_ = classes, priors, moments.means / moments.scale
-        self.class_count_ = moments.weights / moments.weight_scale
+        self._shrinkage: float | None = shrinkage
+        self._origin: Array | None = origin
+        self._resolved: dict[str, Any] = resolved.stored()
+        self._gaussians: tuple[Any, ...] = tuple(model)
+        self._priors: Array = priors
+        self.classes_ = classes
+        self._report(
+            means_=plus_origin(moments.means / moments.scale, origin),
+            class_count_=moments.weights / moments.weight_scale,
+            shrinkage_=amounts,
+        )
         return self
+
+    @property
+    def priors_(self) -> Array:
+        return frozen(self._priors)
+
+    @priors_.setter
+    def priors_(self, priors: Any) -> None:
+        self._require_fitted()
+        priors = as_priors(priors, self.classes_)
+        model, _ = _model_of(restored(self._resolved), priors, self._kind, self._shrinkage)
+        self._gaussians = tuple(model)
+        self._priors = priors
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_from_format_1(state) if "_discriminants" in state else state)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the classes. `X` may be a memmap or a Dask array."""
         rows = whole_rows(X)
-        return self._learn(X, rows, class_codes(self._class_targets(y), rows), sample_weight, False)
+        return self._learn(
+            X, rows, class_codes(self._class_targets(y), rows), sample_weight, False, False
+        )
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, classes: Any = None, sample_weight: Any = None
@@ -114,16 +161,22 @@ class GaussianBayes(HasCoefficients, Classifier):
         """Add rows, with the result of one fit to them all. The first call needs every class."""
         is_more = hasattr(self, "classes_")
         rows = self._new_rows(X) if is_more else whole_rows(X)
-        return self._learn(X, rows, self._known_codes(y, rows, classes), sample_weight, is_more)
-
-    def _model(self) -> Model:
-        centre, weights, constants = self._discriminants
-        kind: Any = Linear if centre.ndim == 1 else Quadratic if weights.ndim == 3 else Diagonal
-        return kind(centre, weights, constants)
+        classes, codes = self._known_codes(y, rows, classes)
+        held = self._first_rows if is_more else None
+        if held is not None and not is_dask(rows):
+            rows, codes, sample_weight = _joined(held, rows, codes, sample_weight)
+        self._learn(
+            X, rows, (classes, codes), sample_weight, is_more, held is None or is_dask(rows)
+        )
+        # The moments of so few rows cannot show what they have lost, so the rows are kept instead.
+        is_first = held is not None or not is_more
+        if is_first and not is_dask(rows) and len(rows) <= rows.shape[1] + 2 * len(classes):
+            self._first_rows = _joined(None, rows, codes, sample_weight)
+        return self
 
     def _evaluate(self, X: Any, mode: int) -> Any:
         rows = self._new_rows(X)
-        return evaluate(self._model(), rows, mode, result_type(rows))
+        return StagedModel(*self._gaussians).evaluate(rows, mode, result_type(rows), self._origin)
 
     def predict(self, X: ArrayLike) -> Any:
         """Each row's most probable class."""
@@ -140,17 +193,61 @@ class GaussianBayes(HasCoefficients, Classifier):
     def decision_function(self, X: ArrayLike) -> Any:
         """The log posteriors up to a constant of each row or, for two classes, the log-odds."""
         rows = self._new_rows(X)
-        return decisions(self._model(), rows)
+        model = StagedModel(*self._gaussians)
+        centre, weights, constants = model.discriminants
+        model = model._replace(discriminants=(centre, weights, constants.clip(-1e300)))
+        return contrast(model.evaluate(rows, origin=self._origin))
 
     @property
     def covariance_(self) -> Array:
-        moments = ClassMoments(*self._moments)
-        weights = np.where(moments.weights > 0, moments.weights, 1)
-        if self._kind == "pooled":
-            return unscaled_squares(moments.scatters[0] / moments.weights.sum(), moments.scale)
-        return unscaled_squares((moments.scatters.T / weights).T, moments.scale)
+        moments = restored(self._resolved).moments
+        weights = scatter_weights(moments)
+        covariances = (moments.scatters.T / np.where(weights > 0, weights, 1)).T
+        covariances = covariances[0] if self._kind == "pooled" else covariances
+        return frozen(unscaled_squares(covariances, moments.scale))
 
     def _coefficients(self) -> tuple[Array, Array]:
         if self._kind != "pooled":
             raise AttributeError("only covariance='pooled' is linear, and has coef_ and intercept_")
-        return coefficients(Linear(*self._discriminants))
+        slopes, intercepts = StagedModel(*self._gaussians).coefficients(self._origin)
+        return frozen(slopes), frozen(intercepts)
+
+
+def _joined(
+    held: tuple[Array, Array, Array] | None, rows: Array, codes: Any, weights: Any
+) -> tuple[Array, Array, Array]:
+    """Copies of the rows, their classes and their weights, after any that are held."""
+    weights = (
+        np.broadcast_to(1.0 if weights is None else weights, len(rows))
+        if np.ndim(weights) == 0
+        else weights
+    )
+    new = rows, np.asarray(codes), as_weights(weights, len(rows), "sample_weight", start=0)
+    if held is None:
+        return new[0].copy(), new[1].copy(), new[2].copy()
+    finite_extent(as_floats(rows, FLOAT64, "X"), "X")  # so that an error numbers the new rows
+    rows, codes, weights = map(np.concatenate, zip(held, new, strict=True))
+    return rows, codes, weights
+
+
+def _model_of(
+    resolved: Resolved, priors: Array, kind: str, shrinkage: float | None
+) -> tuple[StagedModel, Array]:
+    if not (priors * resolved.moments.weights).any():
+        raise ValueError("every class that has rows has a prior of zero")
+    return gaussian_model(resolved, priors, kind, shrinkage)
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """That format has plain moments, and does not count rows apart from their weights."""
+    state = dict(state)
+    moments = ClassMoments(*state.pop("_moments"))
+    counts = np.ceil(moments.weights / moments.weight_scale)
+    with serial_blas():
+        resolved = from_moments(moments._replace(counts=counts, weight_unit=0.0))
+    state["_resolved"] = resolved.stored()
+    state["_gaussians"] = (state.pop("_discriminants"),)
+    state["_priors"] = state.pop("priors_")
+    state["_shrinkage"] = state["shrinkage"] or 0.0
+    state["_origin"] = None
+    return state

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpr._core.checks import EXACT_FLOAT32, FLOAT32, FLOAT64, Array, as_weights, frozen
+from fastpr._core.labels import is_missing
 from fastpr._core.progress import Progress
 from fastpr._core.terms import Mismatch
 from fastpr.distance._fill import fill
@@ -20,13 +21,6 @@ class _Counting(Problem):
 
     def fill(self, rows: slice, columns: slice, out: Array, progress: Progress = None) -> None:
         fill(self.term, self.A[rows], self.B[columns], self.A.dtype, out, progress)
-
-
-def _is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas' NA has no truth value
-        return True
 
 
 def _encode(operands: Operands) -> tuple[Array, Array]:
@@ -45,7 +39,7 @@ def _encode(operands: Operands) -> tuple[Array, Array]:
         if table.dtype == np.longdouble:  # one hashes as a float, and so unlike the equal integer
             values = [int(value) if value.is_integer() else value for value in values]
         coded = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
-        missing = [code for value, code in codes.items() if _is_missing(value)]
+        missing = [code for value, code in codes.items() if is_missing(value)]
         if missing:
             row, column = divmod(int(np.argmax(coded == missing[0])), table.shape[1])
             raise ValueError(

@@ -23,7 +23,7 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.column_names import column_text
-from fastpr._core.integers import EXACT_FLOAT64, _column_less, less_origin, may_round
+from fastpr._core.integers import EXACT_FLOAT64, column_less, less_origin, may_round
 from fastpr._core.points import Points
 from fastpr._core.sums import two_sum
 
@@ -53,7 +53,7 @@ def residues_of(table: Array, floats: Array, name: str) -> Array:
         return residues
     for at in np.flatnonzero((np.abs(floats) >= EXACT_FLOAT64).any(axis=0)).tolist():
         rows = np.isfinite(floats[:, at])  # a user's function may take the others
-        residues[rows, at] = _column_less(table[rows, at], floats[rows, at])
+        residues[rows, at] = column_less(table[rows, at], floats[rows, at])
         if (largest := np.abs(residues[:, at]).max()) > EXACT_FLOAT64:
             _require_wide_gaps(table, at, _LEAST_GAP * largest, name)
     return residues

@@ -3,13 +3,13 @@
 import abc
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastpr._core.checks import Array, greatest
-from fastpr._core.linalg import nullities
+from fastpr._core.linalg import FAINT, ranks, unit_diagonals
 from fastpr._core.threads import serial_blas
 from fastpr.features._forms import Walker
 from fastpr.features._sweep import Form
@@ -83,12 +83,8 @@ class OneByOne(Criterion):
 class Swept(Criterion):
     is_monotone = True
 
-    def __init__(
-        self, name: str, form: Form, titles: Sequence[Any], groups: Sequence[tuple[str, float]] = ()
-    ) -> None:
-        """For errors: the columns' `titles`, and the name and rows of what each matrix is of."""
-        self._groups = groups
-        self.name, self.titles, self.forward = name, titles, Walker(form)
+    def __init__(self, name: str, form: Form) -> None:
+        self.name, self.forward = name, Walker(form)
         self.width, self.n_matrices = self.forward.width, len(form.matrices)
 
     @functools.cached_property
@@ -114,40 +110,16 @@ class Swept(Criterion):
         columns, scores = walker.climb(start, candidates, most)
         return (columns, scores) if len(columns) else super().climb(subset, candidates, 1)
 
-    def unbounded(self, subset: Array) -> UnboundedError:
-        """Names the first few columns that are at fault together."""
-        columns = np.flatnonzero(subset)
-        starts = subset & (np.arange(self.width) <= columns[:, None])
-        count = 1 + np.isnan(self.forward.walk(starts, False)[:, 0]).argmax()
-        columns = columns[:count]
-        with serial_blas():
-            flat = nullities(self.forward.form.matrices[:, columns[:, None], columns]) > 0
-        group, n_rows = next(
-            (g for g, f in zip(self._groups, flat, strict=False) if f), ("a class", math.inf)
-        )
-        titles = [self.titles[column] for column in columns.tolist()]
-        cause = (
-            f"{n_rows:g} rows in {group} are too few for {count} or more columns"
-            if n_rows < 2 * count
-            else f"within {group}, some mix of the columns {titles} is constant"
-        )
-        return UnboundedError(
-            f"{self.name!r} is infinite, because a covariance is singular: {cause}. Pass "
-            f"ridge=0.01, ask for fewer features, or exclude {titles[-1]!r}"
-        )
-
     def scores(self, subsets: Array) -> Array:
-        scores = self._walk(subsets, False)[:, 0]
-        if math.isnan(greatest(scores)):
-            raise self.unbounded(subsets[np.isnan(scores).argmax()])
-        return scores
+        return self._finite(self._walk(subsets, False)[:, 0])
 
     def toggled(self, subsets: Array, candidates: Array) -> Array:
         """Where a subset has redundant columns, dropping one that they copy is scored too low."""
-        scores = np.where(candidates, self._walk(subsets, True)[:, 1:], -math.inf)
+        return self._finite(np.where(candidates, self._walk(subsets, True)[:, 1:], -math.inf))
+
+    def _finite(self, scores: Array) -> Array:
         if math.isnan(greatest(scores)):
-            row, column = np.argwhere(np.isnan(scores))[0]
-            raise self.unbounded(subsets[row] | (np.arange(self.width) == column))
+            raise UnboundedError(f"{self.name!r} is infinite, because a covariance is singular")
         return scores
 
     def shown(self, scores: Any) -> Any:
@@ -175,9 +147,12 @@ class Traces(Criterion):
 
 
 class DeterminantRatio(OneByOne):
-    def __init__(self, within: Array, spread: Array) -> None:
+    def __init__(self, within: Array, spread: Array, by_factors: Callable[[Array], float]) -> None:
+        """`by_factors` scores the columns that these moments cannot."""
         super().__init__(len(within))
-        self._within, self._spread = within, spread
+        self._within = within
+        self._spread = spread
+        self._by_factors = by_factors
 
     def score(self, columns: Array) -> float:
         if len(columns) >= len(self._spread):
@@ -185,5 +160,7 @@ class DeterminantRatio(OneByOne):
         spread = self._spread[:, columns]
         with serial_blas():
             pair = np.stack([spread.T @ spread, self._within[columns][:, columns]])
-            flat, logs = nullities(pair), np.linalg.slogdet(pair)[1]
-        return 0.0 if flat[0] else math.inf if flat[1] else math.exp(min(logs[0] - logs[1], 709))
+            is_resolved = ranks(pair, FAINT).min() == len(columns)
+            scales, units = unit_diagonals(pair)
+            logs = np.linalg.slogdet(units)[1] + 2 * np.log(scales).sum(axis=1)
+        return math.exp(min(logs[0] - logs[1], 709)) if is_resolved else self._by_factors(columns)

@@ -7,23 +7,31 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
 from fastpr._core.checks import Array, as_choice, as_count, as_number, frozen, in_range
+from fastpr._core.class_moments import ClassMoments
+from fastpr._core.class_space import ClassSpace, Standardised
 from fastpr._core.data import is_dask, whole_rows
-from fastpr._core.gaussians import Standardised, shrunk, without_redundancy
-from fastpr._core.linalg import FLAT, eigh, inverse_factors
+from fastpr._core.gaussians import evidence_of, rows_behind, space_for
+from fastpr._core.linalg import FLAT, eigh, inverse_factors, ranks
 from fastpr._core.outer import lower_gram
+from fastpr._core.resolved import from_moments
 from fastpr._core.seeds import require_random_state
+from fastpr._core.shrinkage import Evidence, is_given, shrunk
+from fastpr._core.staged import StagedModel, plain_stages
 from fastpr._core.threads import serial_blas
 from fastpr.features._classes import Classes
 from fastpr.features._criteria import Swept
 from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, class_pairs, density_form
+from fastpr.features._graded import completed, product_svd
 from fastpr.features._projection import Projection
 from fastpr.features._run import Run
 from fastpr.features._select import SEARCHES
-from fastpr.features._spectrum import with_positive_peaks
+from fastpr.features._spectrum import peak_signs
 
 _CANDIDATE_ITEMS = 1 << 21  # in all the candidates' covariances together
+_EVEN = 1e-5  # deviations within this ratio keep eleven digits
 # Of Fisher's directions, from their variances between the classes.
 _SCORES: dict[str, Callable[[Array], float]] = {
     "fisher": lambda values: values.sum(),
@@ -54,22 +62,25 @@ def _distinct(directions: Array, most: int) -> Array:
 
 
 def _density(classes: Classes, gaps: Array, covariances: Array, directions: Array) -> Swept:
+    first, second = class_pairs(len(gaps))
     with serial_blas():
-        projected = gaps @ directions.T, directions @ covariances @ directions.T
-    form = density_form(classes.name, *projected, classes.priors, classes.s)
-    return Swept(classes.name, form, range(len(directions)))
+        projected = (
+            (gaps[first] - gaps[second]) @ directions.T,
+            directions @ covariances @ directions.T,
+        )
+    return Swept(classes.name, density_form(classes.name, *projected, classes.priors, classes.s))
 
 
 class _Space(NamedTuple):
     """The classes, in coordinates of the standardised columns or of a span within them."""
 
     classes: Classes
-    standard: Standardised
+    inner: ClassSpace
+    evidence: Evidence
     span: tuple[Array, Array] | None = None  # two factors of its orthonormal axes
-    unseen: int = 0  # directions across the span that count as flat
 
 
-def _span_of_rows(classes: Classes, shrinkage: float) -> _Space:
+def _span_of_rows(classes: Classes, shrinkage: float | None) -> _Space:
     """With far fewer rows than columns, all that matters lies in the rows' span."""
     (columns, units, gaps, _), residuals = classes.standard, classes.residuals()
     lengths = np.linalg.norm(gaps, axis=1, keepdims=True).clip(1)  # far means would swamp the rest
@@ -82,8 +93,62 @@ def _span_of_rows(classes: Classes, shrinkage: float) -> _Space:
     variances *= variances > FLAT * values[-1]
     standard = Standardised(columns, units, means * lengths @ turn, np.diag(variances)[None])
     # If the classes vary all over the span, what lies across it is only redundancy.
-    unseen = len(columns) - rank if shrinkage or not variances.all() else 0
-    return _Space(classes, standard, ((mixes / roots @ turn).T, rows), unseen)
+    width = len(columns) if is_given(shrinkage) or not variances.all() else rank
+    found = rows_behind(classes.moments._replace(scatters=standard.covariances))
+    evidence = Evidence(
+        np.ones(1), found, np.count_nonzero(variances, keepdims=True), width, len(columns)
+    )
+    span = (mixes / roots @ turn).T, rows
+    return _Space(classes, ClassSpace(classes.moments, standard), evidence, span)
+
+
+def _space_of_columns(classes: Classes, shrinkage: float | None) -> _Space:
+    resolved, priors = classes.resolved or from_moments(classes.moments), classes.priors
+    inner = space_for(resolved, priors, classes.standard, shrinkage)
+    evidence = evidence_of(resolved, inner, len(classes.standard.columns))
+    covariances = inner.standard.covariances
+    if len(covariances) == 1:
+        return _Space(classes, inner, evidence)
+    if classes.name in SCATTER_FORMS:
+        covariances = np.tensordot(priors[None], covariances, 1)
+        inner = inner._replace(standard=inner.standard._replace(covariances=covariances))
+        rows = rows_behind(classes.moments._replace(scatters=covariances))
+        evidence = evidence._replace(weights=np.ones(1), rows=rows)
+    # The search holds every class in these coordinates, so what they lose counts as flat.
+    return _Space(classes, inner, evidence._replace(ranks=ranks(covariances, FLAT)))
+
+
+def _fishers(space: _Space, whitener: Array, count: int) -> tuple[Array, Array]:
+    """The deviations between the classes, and at least `count` of their whitened directions."""
+    priors, (moments, standard, *_) = space.classes.priors, space.inner
+    spread = standard.gaps * np.sqrt(priors)[:, None] @ whitener.T
+    _, roots, directions = np.linalg.svd(spread, full_matrices=count > len(priors))
+    last = min(len(priors) - 1, len(roots)) - 1
+    if space.span is not None or roots[last] > _EVEN * roots[0] or roots[0] < 1 / _EVEN:
+        return roots, directions
+    # One far class has swamped the others' gaps. The steps of a spanning tree keep them.
+    steps, paths = _tree_of(moments, standard)
+    left = (paths - priors @ paths) * np.sqrt(priors)[:, None]
+    _, roots, directions = product_svd(left, steps @ whitener.T)
+    count = max(count, last + 1)
+    return np.append(roots, np.zeros(max(0, count - len(roots)))), completed(directions, count)
+
+
+def _tree_of(moments: ClassMoments, standard: Standardised) -> tuple[Array, Array]:
+    """The steps of the means' minimum spanning tree, and flags of those that lead to each mean."""
+    count = len(moments.weights)
+    classes = np.arange(count)
+
+    def gaps_from(label: Any, others: Any = classes) -> Array:
+        return moments.differences(others, label)[:, standard.columns] / standard.units
+
+    lengths = np.array([np.abs(gaps_from(label)).max(axis=1) for label in classes])
+    order, parents = breadth_first_order(minimum_spanning_tree(lengths + 1), 0, directed=False)
+    paths = np.zeros((count, count - 1))
+    for step, label in enumerate(order[1:]):
+        paths[label] = paths[parents[label]]
+        paths[label, step] = 1
+    return gaps_from(parents[order[1:]], order[1:]), paths
 
 
 class DiscriminantProjection(Projection):
@@ -103,8 +168,7 @@ class DiscriminantProjection(Projection):
     priors, s
         As for `separability`.
     shrinkage : float, optional
-        From 0 to 1: moves each covariance toward a multiple of the pooled variances. By default
-        only a singular one is moved.
+        As for `GaussianBayes`.
     random_state : int, RandomState or Generator, optional
         For the random searches.
 
@@ -180,33 +244,27 @@ class DiscriminantProjection(Projection):
         rows, options = whole_rows(X), (self.criterion, self.priors, sample_weight, self.s)
         is_plain = self.priors is None and sample_weight is None and not is_dask(rows)
         is_wide = is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]
-        classes = Classes(rows, y, *options, is_diagonal=is_wide)
+        is_resolved = not (is_wide or is_given(self.shrinkage))
+        classes = Classes(rows, y, *options, is_diagonal=is_wide, is_resolved=is_resolved)
         self._count(len(classes.priors), len(classes.standard.columns))
         return classes
 
-    def _space(self, classes: Classes, shrinkage: float) -> _Space:
-        """Call under `serial_blas`."""
-        standard = classes.standard
-        if standard.covariances.ndim == 2:
-            return _span_of_rows(classes, shrinkage)
-        standard = standard if shrinkage else without_redundancy(standard, classes.moments)
-        if self.criterion in SCATTER_FORMS and len(standard.covariances) > 1:
-            pooled = np.tensordot(classes.priors[None], standard.covariances, 1)
-            standard = standard._replace(covariances=pooled)
-        return _Space(classes, standard)
-
-    def _directions(self, space: _Space, shrinkage: float) -> tuple[Array, Array, float, Array]:
-        """For the standardised columns, with their variances, their score and the shrinkages."""
-        classes, (*_, gaps, covariances), span, unseen = space
-        priors, count = classes.priors, self._count(*gaps.shape)
+    def _directions(
+        self, space: _Space, shrinkage: float | None
+    ) -> tuple[Array, Array, float, Array]:
+        """For the standard coordinates, with their variances, their score and the shrinkages."""
+        classes, inner, evidence, span = space
+        gaps, priors = inner.standard.gaps, classes.priors
+        count = self._count(*gaps.shape)
         with serial_blas():
-            covariances, amounts = shrunk(covariances, shrinkage, unseen=unseen)
+            covariances, amounts = shrunk(
+                inner.standard.covariances, shrinkage, evidence, inner.sphere
+            )
             is_pooled = len(covariances) == 1
             within = covariances if is_pooled else np.tensordot(priors[None], covariances, 1)
             whitener = inverse_factors(within)[0]
+            roots, directions = _fishers(space, whitener, count)
             gaps = gaps @ whitener.T
-            spread = gaps * np.sqrt(priors)[:, None]
-            _, roots, directions = np.linalg.svd(spread, full_matrices=count > len(gaps))
             covariances = within if is_pooled else whitener @ covariances @ whitener.T
         if is_pooled:
             values, directions = roots[:count] ** 2, directions[:count]
@@ -214,7 +272,7 @@ class DiscriminantProjection(Projection):
         else:
             directions, score = self._searched(classes, gaps, covariances, directions, count)
             with serial_blas():
-                spread = spread @ directions.T
+                spread = gaps * np.sqrt(priors)[:, None] @ directions.T
                 values, turn = eigh(spread.T @ spread)
                 values, directions = values[::-1].clip(0), turn.T[::-1] @ directions
         with serial_blas():
@@ -223,26 +281,45 @@ class DiscriminantProjection(Projection):
             )
         return weights, values, score, amounts
 
+    def _keep_weights(self, space: _Space, weights: Array) -> None:
+        """From those of the standard coordinates."""
+        classes, inner = space[:2]
+        resolved, width, (columns, units, *_) = (
+            classes.resolved,
+            len(classes.titles),
+            classes.standard,
+        )
+        with in_range("X"), serial_blas():
+            components = weights = inner.in_inputs(weights, width)
+            stages = (
+                () if resolved is None or inner.basis is None else plain_stages(resolved.stages)
+            )
+            for shear, _ in reversed(stages):
+                components = components @ shear.T
+            signs = peak_signs(components[:, columns] * units)[:, None]
+            exact = None
+            if resolved is not None and stages:
+                inner_centre = resolved.under(resolved.inner_basis()).centred(classes.priors)[0]
+                linear = inner_centre / inner.moments.scale, weights * signs, np.zeros(len(signs))
+                exact = StagedModel(linear, stages)
+        centre = classes.moments.centred(classes.priors)[0] / classes.moments.scale
+        self._keep_map(centre, classes.origin, components * signs + 0.0, exact)
+
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the directions."""
         as_choice(self.criterion, "criterion", SCATTER_FORMS + DENSITY_FORMS)
         as_choice(self.search, "search", [name for name in SEARCHES if name != "branch_and_bound"])
         require_random_state(self.random_state)
-        shrinkage = as_number(self.shrinkage or 0, "shrinkage", 1)
+        shrinkage = None if self.shrinkage is None else as_number(self.shrinkage, "shrinkage", 1)
         classes = self._classes(X, self._class_targets(y), sample_weight)
+        space_of = _span_of_rows if classes.standard.covariances.ndim == 2 else _space_of_columns
         # One hold serves all the steps, unless a search would keep other threads waiting.
         with serial_blas() if self.criterion in SCATTER_FORMS else contextlib.nullcontext():
             with serial_blas():
-                space = self._space(classes, shrinkage)
+                space = space_of(classes, shrinkage)
             weights, values, score, amounts = self._directions(space, shrinkage)
-        columns, units, *_ = space.standard
-        moments = space.classes.moments
-        with in_range("X"):
-            weights = with_positive_peaks(weights) * (moments.scale / units)
-        self._note_columns(X, width := len(classes.titles))
-        self.components_ = np.zeros((len(weights), width))
-        self.components_[:, columns] = weights
-        self.mean_ = moments.centred(classes.priors)[0] / moments.scale
+        self._keep_weights(space, weights)
+        self._note_columns(X, len(classes.titles))
         self.eigenvalues_, self.score_, self.shrinkage_ = values, float(score), amounts
         self.classes_, self.n_components_ = classes.classes, len(weights)
         return self

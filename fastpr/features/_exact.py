@@ -16,11 +16,10 @@ import numpy as np
 from fastpr._core.checks import Array
 from fastpr._core.jit import helper, kernel
 from fastpr._core.launch import Job
-from fastpr._core.linalg import independent_columns
 from fastpr._core.simd import Field
-from fastpr._core.threads import serial_blas
 from fastpr.features._criteria import Swept, UnboundedError
 from fastpr.features._forms import Walker
+from fastpr.features._guarded import Guarded
 from fastpr.features._run import Run
 from fastpr.features._sequential import float_up, greedy_start, individual
 from fastpr.features._sweep import Form, Path, add_column, look_ahead, path_at
@@ -166,20 +165,22 @@ def _bound(run: Run, backward: Walker, drift: float) -> bool:
 
 def _fresh_score(run: Run, subset: Array) -> float:
     assert isinstance(run.criterion, Swept)
-    return float(run.criterion.forward.walk(subset[None], False)[0, 0])
+    score = float(run.criterion.forward.walk(subset[None], False)[0, 0])
+    return run.score(subset) if math.isnan(score) else score
 
 
-def _singular(criterion: Swept) -> ValueError:
-    if math.isnan(criterion.forward.whole()[1]):
-        return criterion.unbounded(np.ones(criterion.width, np.bool_))
-    matrices = criterion.forward.form.matrices[..., : criterion.width]
-    kept = set(range(criterion.width))
-    with serial_blas():
-        for matrix in matrices:
-            columns = np.array(sorted(kept))
-            none = np.empty((0, len(columns)))
-            kept = set(columns[independent_columns(matrix[columns][:, columns], none, 1e-8)])
-    titles = [title for column, title in enumerate(criterion.titles) if column not in kept]
+def _singular(criterion: Guarded) -> ValueError:
+    criterion.whole()  # refuses an infinite criterion
+    is_needed = criterion.spanning_columns()
+    titles = [
+        title for title, needed in zip(criterion.titles, is_needed, strict=True) if not needed
+    ]
+    if not titles:
+        return ValueError(
+            "branch and bound cannot bound its rounding, because some columns differ by very "
+            "little beside their spread, as two timestamps do, or as all do beside a row of fill "
+            "values. Use search='floating', or replace such a column by its difference from another"
+        )
     return ValueError(
         f"branch and bound needs independent columns, but {len(titles)} are duplicates or linear "
         f"combinations of others. Pass exclude={titles}, or use search='floating'"
@@ -192,7 +193,7 @@ def branch_and_bound(run: Run) -> bool:
         individual(ranked := run.aside())
         run.record(*ranked.best[run.size])
         return True
-    assert isinstance(criterion, Swept)
+    assert isinstance(criterion, Guarded)
     # Far from the full set the bounds are weak.
     is_shallow = 6 * (run.size - run.n_forced) <= run.width - run.n_forced
     is_scanned = (is_shallow and count < 20 * _FEW) or (criterion.backward is None and count < _FEW)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastpr._core.checks import FLOAT64, Array, as_floats, columns_of, finite_extent
-from fastpr._core.class_moments import ClassMoments
-from fastpr._core.discriminants import LOG_POSTERIORS
+from fastpr._core.resolved import restored
 from fastpr.features._fold_neighbors import FoldNeighbors
 from fastpr.features._posteriors import SubsetGaussians
 from fastpr.features._wrappers import CrossValidated
@@ -16,18 +15,25 @@ from fastpr.features._wrappers import CrossValidated
 _MOST_MOMENTS = 1 << 26  # in all the folds
 
 
+def _is_near(scores: Array, best: Array) -> Array:
+    return scores > best - 1e-7 * (1 + np.abs(best))
+
+
 class FoldGaussians:
     def __init__(self, model: Any, train: Array, labels: Array, tests: Array, truth: Array) -> None:
-        options = model.priors_, model.covariance, model.shrinkage or 0.0
-        self._gaussians = SubsetGaussians(ClassMoments(*model._moments), *options)
+        options = model.priors_, model.covariance, model.shrinkage, model._origin
+        self._gaussians = SubsetGaussians(restored(model._resolved).moments, *options)
         self._model, self._train, self._labels = model, train, labels
         self._tests, self._truth = tests, truth
 
     def predict(self, columns: Array) -> Array:
-        logs = self._gaussians.evaluate(self._tests, columns, LOG_POSTERIORS)
-        if (logs > logs.max(axis=1, keepdims=True) - 1e-7).sum() == len(logs):
-            return logs.argmax(axis=1)
-        # Rounding decides a tie, so it must be the plain route's.
+        model = self._gaussians.plain_model(columns)
+        if model is not None:
+            logs = model.evaluate(self._gaussians.inputs(self._tests, columns))
+            best = logs.max(axis=1, keepdims=True)
+            if np.count_nonzero(_is_near(logs, best)) == len(logs):
+                return logs.argmax(axis=1)
+        # Rounding decides a tie, so it must be that of a refit.
         refit = copy.copy(self._model).fit(self._train[:, columns], self._labels)
         return refit.classes_.searchsorted(refit.predict(self._tests[:, columns]))
 
@@ -37,7 +43,7 @@ class FoldGaussians:
         right, unsure, hits = 0, False, np.full(len(others), -1)
         for span, scores in runs:
             best, truth = scores.max(axis=0), self._truth[span]
-            is_near = scores > best - 1e-7 * (1 + np.abs(best))
+            is_near = _is_near(scores, best)
             right += is_near[truth.clip(0), np.arange(len(truth))][truth >= 0].sum(axis=0)
             unsure |= (is_near.sum(axis=0) != 1).any(axis=0)
         hits[is_regular] = np.where(unsure, -1, right)

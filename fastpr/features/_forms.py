@@ -9,7 +9,7 @@ import numpy as np
 from fastpr._core.checks import Array, frozen
 from fastpr._core.jit import kernel, paced
 from fastpr._core.launch import Job, scratch
-from fastpr._core.linalg import inverse_factors, unit_diagonals
+from fastpr._core.linalg import FAINT, inverse_factors, unit_diagonals
 from fastpr._core.memory import aligned_empty, require_memory
 from fastpr._core.target import LANES_64
 from fastpr._core.threads import serial_blas
@@ -75,6 +75,13 @@ def pair_weights(priors: Array) -> Array:
     return priors[first] * priors[second] if len(priors) > 2 else np.ones(1)
 
 
+def all_gaps(pair_gaps: Array, n_classes: int) -> Array:
+    """From the differences of the pairs i < j to a table of every class less every other."""
+    table = np.zeros((n_classes, n_classes, pair_gaps.shape[1]))
+    table[class_pairs(n_classes)] = pair_gaps
+    return table - table.swapaxes(0, 1)
+
+
 def scatter_form(name: str, within: Array, spread: Array) -> Form:
     """`spread` has rows whose scatter is the between-class one."""
     if name == "fisher":
@@ -86,7 +93,7 @@ def scatter_form(name: str, within: Array, spread: Array) -> Form:
     return _form(np.stack([total, within]), np.empty((2, 0, len(total))), [1, 1], [1, -1])
 
 
-def _divergence_form(gaps: Array, covariances: Array, priors: Array) -> Form:
+def _divergence_form(pair_gaps: Array, covariances: Array, priors: Array) -> Form:
     """Class i meets all the others at once, as tr(S_i^-1 F'F) with F'F their second moments."""
     weights = np.zeros((len(priors), len(priors)))
     weights[class_pairs(len(priors))] = pair_weights(priors)
@@ -96,16 +103,17 @@ def _divergence_form(gaps: Array, covariances: Array, priors: Array) -> Form:
         scales, others = unit_diagonals(np.tensordot(shares, covariances, 1))
         values, axes = np.linalg.eigh(others)
     roots = (axes * np.sqrt(values.clip(0))[:, None] * scales[..., None]).swapaxes(1, 2)
-    means = (gaps - gaps[:, None]) * np.sqrt(shares)[..., None]
+    means = all_gaps(pair_gaps, len(priors)) * np.sqrt(shares)[..., None]
     form = _form(covariances, np.hstack([roots, means]), priors * 0, weights.sum(axis=1) / 2)
-    form.offsets[:, : gaps.shape[1]] = -1
+    form.offsets[:, : pair_gaps.shape[1]] = -1
     return form
 
 
 @kernel
 def _pair_up(job: Job, gaps: Array, covariances: Array, s: float, out: tuple[Array, ...]) -> None:
     """`weights` has a form's `log_weights` and its `mix`, in which the pairs' are given."""
-    (matrices, vectors, weights, pairs), (n_classes, width) = out, gaps.shape
+    matrices, vectors, weights, pairs = out
+    n_classes, width, _ = covariances.shape
     for i in job:
         for j in range(n_classes):
             low, high = min(i, j), max(i, j)
@@ -119,13 +127,16 @@ def _pair_up(job: Job, gaps: Array, covariances: Array, s: float, out: tuple[Arr
                 a, b, mixed = covariances[i, row], covariances[j, row], matrices[which, row]
                 for at in range(width):
                     mixed[at] = (1 - share) * a[at] + share * b[at]
-                vectors[which, 0, row] = (gaps[i, row] - gaps[j, row]) * (s * (1 - s) / 2) ** 0.5
+                vectors[which, 0, row] = gaps[pair, row] * (s * (1 - s) / 2) ** 0.5 if i < j else 0
                 weights[0, which] = 1 if i == j else 0.5
 
 
 def density_form(name: str, gaps: Array, covariances: Array, priors: Array, s: float) -> Form:
-    """Except for the divergence, the matrices are those of the classes and then of the pairs."""
-    n_classes, width = gaps.shape
+    """`gaps` has the difference of the means of each pair i < j.
+
+    Except for the divergence, the matrices are those of the classes and then of the pairs.
+    """
+    n_classes, width, _ = covariances.shape
     count = 3 * n_classes if name == "divergence" else n_classes * (n_classes + 1) // 2
     cure = "Use fewer columns or classes, or a scatter criterion such as 'fisher'."
     require_memory(40 * count * width**2, f"{name!r} for {n_classes} classes", cure)
@@ -198,6 +209,11 @@ class Walker:
             subset[0, :stop] = True
             score = self.walk(subset, False)[0, 0]
         return self.paths.totals[0, self.width].copy(), float(score)
+
+    def is_resolved(self) -> bool:
+        """After `whole`: whether each column keeps enough of its variance from all the others."""
+        level = min(self.width, self.paths.rows.shape[1] - 1)
+        return bool(self.paths.rows[0, level, :, 0, : self.width].min() > -1 / FAINT)
 
     def reversed(self) -> "tuple[Walker, float] | None":
         """A walker whose subsets are the columns left out, and a bound on its rounding error.

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number, greatest
+from fastpr._core.checks import Array, as_choice, as_count, as_flag, as_number, frozen, greatest
 from fastpr._core.data import as_rows
 from fastpr._core.estimator import Estimator
+from fastpr._core.integers import plus_origin
 from fastpr._core.memory import require_memory
 from fastpr.features._memberships import SHAPES, Sets, column_scales, even_sets, memberships
 from fastpr.features._spans import class_spans, opened
@@ -67,6 +68,7 @@ class Fuzzifier(TransformerMixin, Estimator):
     """
 
     __module__ = "fastpr.features"  # a pickle names only public modules
+    _shifted: tuple[Array, Array] | None = None  # large integers' origin, and the ends less it
 
     def __init__(
         self,
@@ -95,14 +97,16 @@ class Fuzzifier(TransformerMixin, Estimator):
         with opened(as_rows(X)) as data:
             spans = class_spans(data.source, 1)
         self._note_columns(X, data.n_features)
-        self.data_min_, self.data_max_ = spans.lows[0] / data.scale, spans.highs[0] / data.scale
+        ends, origin = np.array([spans.lows[0], spans.highs[0]]) / data.scale, data.reading.origin
+        self._shifted = None if origin is None else (origin, ends)
+        self.data_min_, self.data_max_ = plus_origin(ends, origin)
         return self
 
     @property
     def centers_(self) -> Array:
         self._require_fitted()
         shares = self._sets().centers
-        return self.data_min_[:, None] * (1 - shares) + self.data_max_[:, None] * shares
+        return frozen(np.outer(self.data_min_, 1 - shares) + np.outer(self.data_max_, shares))
 
     def transform(self, X: ArrayLike) -> Array:
         """The first feature's memberships, then the second's, and so on.
@@ -113,9 +117,15 @@ class Fuzzifier(TransformerMixin, Estimator):
         # The kernel trusts the width, and users do assign ranges of their own.
         lows, highs = np.array(self.data_min_, float), np.array(self.data_max_, float)
         is_whole = lows.shape == highs.shape == rows.shape[1:]
+        origin = None
+        if is_whole and self._shifted is not None:
+            # The fit has more digits than the attributes, for as long as they are not changed.
+            origin, ends = self._shifted
+            shown = np.array([lows, highs])
+            lows, highs = np.where(shown == ends + origin, ends, shown - origin)
         if not is_whole or math.isnan(greatest(scales := column_scales(lows, highs))):
             raise ValueError("data_min_ and data_max_ must give each feature a finite range")
-        return memberships(rows, scales, self._sets())
+        return memberships(rows, scales, self._sets(), origin)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Each feature's name joined to each set's, such as "age_low"."""

@@ -18,7 +18,7 @@ from fastpr._core.blocks import Block
 from fastpr._core.checks import Array, as_choice, frozen
 from fastpr._core.data import as_rows
 from fastpr._core.jit import helper, kernel
-from fastpr._core.labels import as_labels
+from fastpr._core.labels import class_codes
 from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
 from fastpr._core.simd import F64, Memory, Value, Variable, full, muladd, strips, traced, when
@@ -154,12 +154,11 @@ def fuzzy_index(X: ArrayLike, y: ArrayLike, kind: str = "entropy") -> Array:
     """
     as_choice(kind, "kind", _KINDS)
     rows = as_rows(X)
-    # Dask may not know the length yet. `Data` then compares the two.
-    labels = as_labels(y, np.asarray(y).size if math.isnan(rows.shape[0]) else rows.shape[0])
-    n_classes = len(labels.names)
+    classes, codes = class_codes(y, rows)
+    n_classes = len(classes)
     needed = 8 * _PAIR_TABLES * n_classes**2 * rows.shape[1]
     require_memory(needed, f"Comparing every pair of {n_classes} classes", _CURE)
-    with opened(rows, labels.codes) as data:
+    with opened(rows, codes) as data:
         spans = class_spans(data.source, n_classes)
         if np.count_nonzero(spans.counts) < 2:
             raise ValueError("y has 1 class, and the index needs at least 2")

@@ -16,6 +16,7 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.data import is_dask
+from fastpr._core.integers import less_origin
 from fastpr._core.jit import kernel
 from fastpr._core.launch import Job
 from fastpr._core.memory import require_memory
@@ -124,17 +125,19 @@ def _write(job: Job, values: Array, scales: Array, sets: Sets, size: int, out: A
         _write_rows(values[start:stop], scales, sets, out[start:stop])
 
 
-def memberships(rows: Any, scales: Array, sets: Sets) -> Any:
+def memberships(rows: Any, scales: Array, sets: Sets, origin: Array | None) -> Any:
     """Memberships, column by column. `rows` is from `as_rows`, with a column for each scale."""
     dtype, width = result_type(rows), rows.shape[1] * len(sets.centers)
+    work = functools.partial(memberships, scales=scales, sets=sets, origin=origin)
     if is_dask(rows):
-        rows, like = rows.rechunk({1: -1}), np.empty((0, 0), dtype)
-        return rows.map_blocks(
-            memberships, scales=scales, sets=sets, chunks=(rows.chunks[0], (width,)), meta=like
-        )
+        from fastpr._core.dask_arrays import map_rows
+
+        return map_rows(work, rows, width, dtype)
     if (absent := left_out(rows, ())) is not None:
-        filled = memberships(np.where(absent[:, None], 0, rows.data), scales, sets)
+        filled = work(np.where(absent[:, None], 0, rows.data))
+        filled[absent] = math.nan  # a later step may drop the mask
         return np.ma.MaskedArray(filled, absent[:, None].repeat(width, axis=1))
+    rows = less_origin(rows, origin)
     cure = "Transform fewer rows at a time, or use fewer sets."
     require_memory(len(rows) * width * dtype.itemsize, "The table of memberships", cure)
     values = as_floats(np.asarray(rows), storage_type(rows), "X")

@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_choice, as_count, as_number, as_table, frozen
+from fastpr._core.dask_input import collected
+from fastpr._core.frames import as_array, frame_library
+from fastpr._core.labels import is_missing
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import require_random_state
 from fastpr._core.signatures import parameters_of
@@ -65,6 +68,19 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _unmasked(y: Any) -> Array:
+    if np.ma.isMaskedArray(y) and np.ma.is_masked(y):
+        raise ValueError("y has missing values (masked): drop those rows")
+    return np.asarray(as_array(y))
+
+
+def _varies(rows: Array) -> Array:
+    """Flags of the columns that do. All missing values count as one."""
+    if rows.dtype == object:  # pandas' NA cannot be compared
+        rows = np.frompyfunc(lambda cell: None if is_missing(cell) else cell, 1, 1)(rows)
+    return ((rows != rows[:1]) & ((rows == rows) | (rows[:1] == rows[:1]))).any(axis=0)
+
+
 def _prepare(
     X: Any, y: Any, criterion: Any, filters: dict[str, Any], folds: dict[str, Any], shortlist: Any
 ) -> tuple[Array, Array, Callable[[Array], Criterion]]:
@@ -80,12 +96,17 @@ def _prepare(
         classes = Classes(X, y, criterion, **filters, shortlist=shortlist)
         varies = np.bincount(classes.standard.columns, minlength=len(classes.titles)) > 0
         return varies, classes.separators(), classes.criterion
-    rows, y = as_table(X, "X"), None if y is None and not is_model else frozen(np.asarray(y))
+    rows = as_table(X, "X")
+    y = None if y is None and not is_model else frozen(_unmasked(collected(y, "y")))
     if y is not None and y.shape[:1] != rows.shape[:1]:
         raise ValueError(f"y must have one entry for each of the {len(rows)} rows, got {y.shape}")
-    varies = ((rows != rows[:1]) & ((rows == rows) | (rows[:1] == rows[:1]))).any(axis=0)
-    make: Any = cross_validated if is_model else Function
-    return varies, np.zeros_like(varies), functools.partial(make, criterion, rows, y, **folds)
+    varies = _varies(rows)
+    if is_model:
+        frame = X if frame_library(X) else None
+        make: Any = functools.partial(cross_validated, criterion, rows, y, frame=frame, **folds)
+    else:
+        make = functools.partial(Function, criterion, rows, y)
+    return varies, np.zeros_like(varies), make
 
 
 def _search_for(name: str, options: dict[str, Any], is_counted: bool, is_timed: bool) -> Any:
@@ -160,7 +181,8 @@ def select(
         columns whose score is within `tol` of the best, and looks five sizes further to be sure.
     criterion : str, callable or estimator, default "fisher"
         A name from `separability`; ``criterion(X[:, subset], y)``, where higher is better; or a
-        scikit-learn estimator, scored by cross-validation.
+        scikit-learn estimator, scored by cross-validation. An estimator is given a frame's columns
+        as a frame, and a function as an array.
     search : str, default "floating"
         Exact: "branch_and_bound" (for monotone criteria) and "exhaustive". Sequential:
         "individual", "forward", "backward", "plus_minus" and "floating". Random: "genetic",

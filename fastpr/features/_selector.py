@@ -5,11 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import get_tags
+from sklearn.utils import _safe_indexing, get_tags
 
-from fastpr._core.checks import Array
-from fastpr._core.data import is_dask
+from fastpr._core.checks import Array, as_table, frozen
+from fastpr._core.column_names import require_numeric_columns
+from fastpr._core.dask_input import is_lazy
 from fastpr._core.estimator import Estimator
+from fastpr._core.frames import frame_library
+from fastpr._core.integers import EXACT_MIXTURE
 from fastpr._core.signatures import parameters_of
 from fastpr.features._gather import columns_if_finite
 from fastpr.features._select import select
@@ -77,24 +80,52 @@ class FeatureSelector(SelectorMixin, Estimator):
         if isinstance(self.criterion, str):
             y = self._class_targets(y)
         found = select(X, y, **params, **options, groups=groups)
-        self._note_columns(X, width := found.history["support"].shape[1])
-        self.selection_, self.support_ = found, np.bincount(found.features, minlength=width) > 0
+        self._note_columns(X, found.history["support"].shape[1])
+        self.selection_ = found
         self.features_, self.score_ = found.features, found.score
         self.optimal_, self.history_ = found.optimal, found.history
         return self
 
+    @property
+    def support_(self) -> Array:
+        self._require_fitted()
+        flags = np.zeros(self.n_features_in_, np.bool_)
+        flags[self.features_] = True
+        return frozen(flags)
+
+    @support_.setter
+    def support_(self, flags: Any) -> None:
+        self._require_fitted()
+        flags, width = np.asarray(flags), self.n_features_in_
+        if flags.dtype != np.bool_ or flags.shape != (width,):
+            raise ValueError(f"support_ must be {width} flags, one for each column")
+        self.features_ = np.flatnonzero(flags)
+
     def transform(self, X: Any) -> Any:
         """The chosen columns. A Dask array gives a lazy result."""
-        if is_dask(X):
+        if is_lazy(X):
             return self._new_rows(X)[:, self.features_]
+        if frame_library(X) or isinstance(X, list | tuple):
+            return self._of_mixed(X)
         is_plain = self._is_plain(X) and X.dtype.kind in "biuf" and len(rows := self._new_rows(X))
         if is_plain and (chosen := columns_if_finite(rows, self.features_)) is not None:
             return chosen
         return super().transform(X)
 
+    def _of_mixed(self, X: Any) -> Any:
+        """scikit-learn would take dates for numbers, and round large integers beside floats."""
+        table = as_table(X, "X")
+        if isinstance(self.criterion, str):
+            require_numeric_columns(table, "X")
+        chosen = super().transform(X)
+        if table.dtype != EXACT_MIXTURE:
+            return chosen
+        if type(chosen) is type(X):
+            return _safe_indexing(X, self.get_support(indices=True).tolist(), axis=1)
+        return table[:, self.support_] if isinstance(chosen, np.ndarray) else chosen
+
     def _get_support_mask(self) -> Array:
-        self._require_fitted()
-        return self.support_
+        return self.support_.copy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,8 @@
 """How far apart the classes are, as one number, as a table of pairs, and as bounds on the error."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_choice
-from fastpr._core.linalg import independent_columns
+from fastpr._core.linalg import FAINT, inverse_factors, ranks
 from fastpr._core.threads import serial_blas
+from fastpr.features._by_factors import FactoredClasses
 from fastpr.features._classes import Classes
-from fastpr.features._criteria import Swept
-from fastpr.features._forms import DENSITY_FORMS, class_pairs, density_form
+from fastpr.features._forms import DENSITY_FORMS, all_gaps, class_pairs, density_form
+from fastpr.features._guarded import Guarded
 
 
 def separability(
@@ -42,8 +45,9 @@ def separability(
         Two classes give their distance, and more give the sum over pairs of P_i P_j J_ij.
 
         "entropy" is the mean entropy of Gaussian posteriors in bits. Only for it is lower better.
-    priors : array-like of shape (n_classes,), optional
-        In the order of the sorted labels. By default, the classes' shares of the weight.
+    priors : array-like of shape (n_classes,), Series or dict, optional
+        By label, or else in the order of the sorted labels. By default, the classes' shares of the
+        weight.
     sample_weight : array-like of shape (n,), optional
     s : float, default 0.5
         Chernoff's exponent, on the density of the class that sorts first.
@@ -66,16 +70,9 @@ def separability(
         if criterion == "entropy":
             return float(-(classes.priors * np.log2(classes.priors)).sum())
         return float(criterion == "wilks")
-    if isinstance(scorer := classes.criterion(columns), Swept):
-        return float(scorer.shown(_whole(scorer)[1]))
+    if isinstance(scorer := classes.criterion(columns), Guarded):
+        return float(scorer.shown(scorer.whole()))
     return float(scorer.shown(scorer.scores(np.ones((1, len(columns)), np.bool_))[0]))
-
-
-def _whole(scorer: Swept) -> tuple[Array, float]:
-    totals, score = scorer.forward.whole()
-    if math.isnan(score):
-        raise scorer.unbounded(np.ones(scorer.width, np.bool_))
-    return totals, score
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,35 +95,58 @@ class ClassPairs:
 ClassPairs.__module__ = "fastpr.features"  # a pickle names only public modules
 
 
-def _chernoff_distances(classes: Classes, s: float) -> Array:
-    """For each pair i < j."""
-    columns, count = classes.standard.columns, len(classes.priors)
-    first, second = class_pairs(count)
-    if not len(columns):
-        return np.zeros(len(first))
-    form = density_form("chernoff", *classes.gaussians(columns), classes.priors, s)
-    totals = _whole(Swept(classes.name, form, classes.titles[columns].tolist(), classes.groups()))[
-        0
-    ]
-    return (totals[count:] - ((1 - s) * totals[first] + s * totals[second]) / 2).clip(0)
+class _Pairs:
+    """Distances for each pair i < j: from the moments if they serve, and else from factors."""
 
+    def __init__(self, classes: Classes) -> None:
+        self._classes = classes
+        self._columns = classes.standard.columns
+        self._is_reduced = False
 
-def _divergences(classes: Classes) -> Array:
-    gaps, covariances = classes.gaussians(columns := classes.standard.columns)
-    if len(columns):
-        scorer = classes.criterion(columns)
-        assert isinstance(scorer, Swept)
-        _whole(scorer)  # refuses a singular class
+    def _walked(self, s: float) -> tuple[Guarded, Array | None]:
+        """The totals of Chernoff's form, or None if it cannot vouch for them."""
+        classes, columns = self._classes, self._columns
+        form = density_form("chernoff", *classes.pairs(columns), classes.priors, s)
+        scorer = classes.guarded(columns, form)
+        totals, score = scorer.forward.whole()
+        if not math.isnan(score) and scorer.forward.is_resolved():
+            return scorer, totals
+        if self._is_reduced:
+            return scorer, None
+        self._columns, self._is_reduced = columns[scorer.spanning_columns()], True
+        return self._walked(s)
+
+    def _by_factors(self, scorer: Guarded, measure: Callable[..., Array]) -> Array:
+        return scorer.measured(np.ones(scorer.width, np.bool_), measure)
+
+    def chernoff_distances(self, s: float) -> Array:
+        count = len(self._classes.priors)
+        first, second = class_pairs(count)
+        if not len(self._columns):
+            return np.zeros(len(first))
+        scorer, totals = self._walked(s)
+        if totals is None:
+            measure = functools.partial(FactoredClasses.chernoff_distances, s=s)
+            return self._by_factors(scorer, measure)
+        return (totals[count:] - ((1 - s) * totals[first] + s * totals[second]) / 2).clip(0)
+
+    def divergences(self) -> Array:
+        count = len(self._classes.priors)
+        if not len(self._columns):
+            return np.zeros(count * (count - 1) // 2)
+        gaps, covariances = self._classes.pairs(self._columns)
         with serial_blas():
-            kept = independent_columns(covariances.mean(axis=0), gaps)
-        gaps, covariances = classes.gaussians(columns[kept])
-    between = gaps - gaps[:, None]
-    with serial_blas():
-        inverses = np.linalg.inv(covariances)
-        table = np.tensordot(inverses, covariances, ((1, 2), (1, 2))) - gaps.shape[1]
-        table += (between @ inverses * between).sum(axis=2)
-    np.fill_diagonal(table, 0)
-    return (table + table.T).clip(0) / 2
+            is_resolved = ranks(covariances, FAINT).min() == len(self._columns)
+        if not is_resolved:
+            scorer = self._classes.criterion(self._columns)
+            assert isinstance(scorer, Guarded)
+            return self._by_factors(scorer, FactoredClasses.divergences)
+        with serial_blas():
+            factors = inverse_factors(covariances)
+            inverses = factors.swapaxes(1, 2) @ factors
+            table = np.tensordot(inverses, covariances, ((1, 2), (1, 2))) - gaps.shape[1]
+            table += np.square(all_gaps(gaps, count) @ factors.swapaxes(1, 2)).sum(axis=2)
+        return (table + table.T)[class_pairs(count)].clip(0) / 2
 
 
 def pairwise_separability(
@@ -148,13 +168,10 @@ def pairwise_separability(
            [3.625, 0.   ]])
     """
     classes = Classes(X, y, as_choice(criterion, "criterion", DENSITY_FORMS), **options)
-    if criterion == "divergence":
-        return ClassPairs(classes.classes, _divergences(classes), criterion)
+    pairs, s = _Pairs(classes), classes.s
     table, upper = np.zeros((len(classes.priors),) * 2), class_pairs(len(classes.priors))
-    table[upper] = _chernoff_distances(classes, classes.s)
-    table.T[upper] = (
-        table[upper] if classes.s == 0.5 else _chernoff_distances(classes, 1 - classes.s)
-    )
+    table[upper] = pairs.divergences() if criterion == "divergence" else pairs.chernoff_distances(s)
+    table.T[upper] = table[upper] if s == 0.5 else pairs.chernoff_distances(1 - s)
     table = np.abs(2 * np.expm1(-table)) if criterion == "jeffries_matusita" else table
     return ClassPairs(classes.classes, table, criterion)
 
@@ -179,7 +196,8 @@ def error_bounds(X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[float, flo
     """
     classes = Classes(X, y, "bhattacharyya", **options)
     first, second = (classes.priors[side] for side in class_pairs(len(classes.priors)))
-    overlaps = np.sqrt(first * second) * np.exp(-_chernoff_distances(classes, 0.5))
+    pairs = _Pairs(classes)
+    overlaps = np.sqrt(first * second) * np.exp(-pairs.chernoff_distances(0.5))
     both = first + second
     lower = (2 * overlaps**2 / (both + np.sqrt((both**2 - 4 * overlaps**2).clip(0)))).max()
     upper = min(overlaps.sum(), 1 - classes.priors.max())
@@ -187,11 +205,9 @@ def error_bounds(X: ArrayLike, y: ArrayLike, **options: Any) -> tuple[float, flo
         from scipy.optimize import minimize_scalar
 
         def log_bound(s: float) -> float:
-            return (
-                math.log(first[0] ** s * second[0] ** (1 - s)) - _chernoff_distances(classes, s)[0]
-            )
+            return math.log(first[0] ** s * second[0] ** (1 - s)) - pairs.chernoff_distances(s)[0]
 
         upper = min(upper, math.exp(minimize_scalar(log_bound, bounds=(0, 1)).fun))
         if math.isclose(first[0], second[0]):
-            lower = max(lower, math.exp(-_divergences(classes)[0, 1] / 2) / 4)
+            lower = max(lower, math.exp(-pairs.divergences()[0] / 2) / 4)
     return float(min(lower, upper)), float(upper)

@@ -176,7 +176,7 @@ def merge_spans(a: Spans, b: Spans) -> Spans:
 @contextlib.contextmanager
 def opened(rows: Any, codes: Any = None) -> Iterator[Data]:
     """Rows from `as_rows`, for passes that keep their runs."""
-    data = Data(rows, targets=codes)
+    data = Data(rows, targets=codes, finds_origin=True)
     if not data.n_rows:
         raise ValueError("X has no rows, or all are masked")
     try:

@@ -1,7 +1,7 @@
-"""Exact principal axes, by the quickest route that keeps their digits. Call under `serial_blas`.
+"""Exact principal axes, from a symmetric eigenproblem. Call under `serial_blas`.
 
-Each function gives descending sums of squares, and their axes as rows. It may give more than the
-`count` that it was asked for.
+A function may give more than the `count` that it was asked for. It gives None if the last of those
+has lost its digits, and `_graded` then finds them.
 """
 
 import contextlib
@@ -12,10 +12,10 @@ from scipy.linalg.blas import dsymv, dsyrk
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from fastpr._core.checks import Array
-from fastpr._core.linalg import eigh, unit_diagonal_eigh
+from fastpr._core.linalg import eigh
 from fastpr._core.outer import lower_gram, mixed_rows
+from fastpr.features._graded import Axes, completed
 
-_EPSILON = float(np.finfo(np.float64).eps)
 RESOLVED = 1e-7  # an eigenvalue this far below the first has lost seven digits
 
 
@@ -47,55 +47,25 @@ def _leading(lower: Array, count: int) -> tuple[Array, Array]:
     return np.maximum(values[::-1], 0) * largest, axes.T[::-1]
 
 
-def _by_svd(factor: Array) -> tuple[Array, Array]:
-    """Columns go in by falling size, which keeps the digits of the small axes."""
-    order = np.argsort(-np.abs(factor).max(axis=0), kind="stable")
-    axes, roots, _ = np.linalg.svd(factor.T[order], full_matrices=False)
-    return roots**2, axes[order.argsort()].T
+def axes_of_scatter(scatter: Array, count: int) -> Axes | None:
+    values, directions = _leading(scatter, count)
+    return Axes(values, directions) if values[count - 1] > RESOLVED * values[0] else None
 
 
-def _completed(axes: Array, rank: int, count: int) -> Array:
-    """Any axes serve past the rank. These depend only on the others' span, not on rounding."""
-    if rank < count:
-        rest = np.random.default_rng(0).normal(size=(count - rank, axes.shape[1]))
-        for _ in range(2):
-            rest = np.linalg.qr((rest - rest @ axes[:rank].T @ axes[:rank]).T)[0].T
-        axes[rank:count] = rest
-    return axes
-
-
-def axes_of_scatter(scatter: Array, count: int) -> tuple[Array, Array]:
-    """An axis along which only rounding varies gets exactly zero."""
-    values, axes = _leading(scatter, count)
-    if values[count - 1] > RESOLVED * values[0]:
-        return values, axes
-    varies = np.flatnonzero(scatter.diagonal())
-    scales, shares, axes = unit_diagonal_eigh(scatter)
-    rank = min(len(varies), int((shares > 4 * len(shares) * _EPSILON * shares[-1]).sum()))
-    factor = np.sqrt(shares.clip(0))[:, None] * axes * scales
-    factor[: len(shares) - rank] = 0
-    values, axes = _by_svd(factor[::-1])
-    values[rank:] = 0
-    return values, _completed(axes, rank, count)
-
-
-def axes_of_rows(rows: Array, origin: Array, offset: Array, count: int) -> tuple[Array, Array]:
+def axes_of_rows(rows: Array, origin: Array, offset: Array, count: int) -> Axes | None:
     """Of fewer rows than columns, less `origin` and `offset`, through their Gram matrix."""
     is_centred = bool(origin.any() or offset.any())
     known = min(count, len(rows) - is_centred)  # centring costs one dimension
     values, mixes = _leading(lower_gram(rows, origin, offset), max(1, known))
     if not known or values[known - 1] <= RESOLVED * values[0]:
-        values, axes = _by_svd((rows - origin) - offset)
-        values *= values > (8 * _EPSILON) ** 2 * rows.shape[1] * values[0]
-        return values, _completed(axes, int(np.count_nonzero(values)), count)
-    axes = np.empty((count, rows.shape[1]))
-    axes[:known] = mixed_rows(mixes[:known] / np.sqrt(values[:known, None]), rows, origin, offset)
+        return None
+    directions = mixed_rows(mixes[:known] / np.sqrt(values[:known, None]), rows, origin, offset)
     values[known:] = 0
-    return values, _completed(axes, known, count)
+    return Axes(values[:count], completed(directions, count))
 
 
-def with_positive_peaks(axes: Array) -> Array:
-    """Of entries that tie for the greatest magnitude, the first is made positive."""
+def peak_signs(axes: Array) -> Array:
+    """Of each axis's entries that tie for the greatest magnitude, the sign of the first."""
     sizes = np.abs(axes)
     peaks = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-9)).argmax(axis=1)
-    return axes * np.copysign(1, axes[np.arange(len(axes)), peaks, None]) + 0.0
+    return np.copysign(1, axes[np.arange(len(axes)), peaks])

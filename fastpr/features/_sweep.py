@@ -53,6 +53,7 @@ class Form(NamedTuple):
     mix: Field
     pairs: Field  # (pairs, 2): the matrices of the classes behind each of the last matrices
     sign: Field
+    faint: Field = 0.0  # if positive, a column that keeps less of its variance is scored as NaN
 
 
 class Path(NamedTuple):
@@ -127,9 +128,11 @@ def _look_ahead(form: Form, path: Path, depth: Value, start: Value, stop: Value)
             total = path.totals[depth * count + matrix]
             path.after.store((level * count + matrix) * side + at, change.value + total)
         # Flat everywhere, a column adds nothing. Flat only somewhere, it separates without error.
-        is_flat = least.value <= FLAT
+        is_flat = least.value <= maximum(form.faint, FLAT)
         with when(is_flat.any()):
-            gain = where(most.value <= _NEARLY_FLAT, full(0, F64), math.nan)
+            gain = where(
+                (most.value <= _NEARLY_FLAT) & form.faint.equals(0), full(0, F64), math.nan
+            )
             for matrix in loop(0, count):
                 place = (level * count + matrix) * side + at
                 total = path.totals[depth * count + matrix]

@@ -30,11 +30,15 @@ class Function(OneByOne):
         return _checked(self._function(columns_of(self._rows, columns), self._y), columns)
 
 
-def _mean_score(model: Any, scorer: Any, rows: Array, y: Array, folds: list[Any]) -> float:
+def _mean_score(model: Any, scorer: Any, rows: Any, y: Array, folds: list[Any]) -> float:
     from sklearn.base import clone
+    from sklearn.utils import _safe_indexing  # public, despite its name
 
-    fits = ((clone(model).fit(rows[train], y[train]), test) for train, test in folds)
-    return float(np.mean([scorer(fitted, rows[test], y[test]) for fitted, test in fits]))
+    scores = []
+    for train, test in folds:
+        fitted = clone(model).fit(_safe_indexing(rows, train), y[train])
+        scores.append(scorer(fitted, _safe_indexing(rows, test), y[test]))
+    return float(np.mean(scores))
 
 
 class CrossValidated(OneByOne):
@@ -50,13 +54,16 @@ class CrossValidated(OneByOne):
         scoring: Any = None,
         groups: Any = None,
         n_jobs: int | None = None,
+        frame: Any = None,
     ) -> None:
+        """If `rows` came from a `frame`, the model is given that."""
         from sklearn.base import is_classifier
         from sklearn.metrics import check_scoring
         from sklearn.model_selection import check_cv
 
         super().__init__(len(columns))
         self.model, self.rows, self.y, self.columns, self._n_jobs = model, rows, y, columns, n_jobs
+        self._frame = frame
         if is_classifier(model):
             require_countable(y)
         self.folds = list(check_cv(cv, y, classifier=is_classifier(model)).split(rows, y, groups))
@@ -70,7 +77,13 @@ class CrossValidated(OneByOne):
         self._scorer = check_scoring(model, scoring)
 
     def _job(self, columns: Array) -> tuple[Any, ...]:
-        rows = columns_of(self.rows, np.sort(self.columns[columns]))
+        from sklearn.utils import _safe_indexing
+
+        chosen = np.sort(self.columns[columns])
+        if self._frame is None:
+            rows = columns_of(self.rows, chosen)
+        else:
+            rows = _safe_indexing(self._frame, chosen.tolist(), axis=1)
         return self.model, self._scorer, rows, self.y, self.folds
 
     def score(self, columns: Array) -> float:

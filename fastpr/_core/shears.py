@@ -1,0 +1,258 @@
+"""Coordinates in which a scatter matrix keeps its digits, and the search for them.
+
+Moments square the data, so they cannot tell a variance below 1e-16 of the columns' own from none.
+That happens to the duration between two timestamps, and to every column once a row of fill values
+dominates them all. A shear takes from each such column the part that other columns explain. It is
+applied to the rows, where the digits still are, and the moments of the result are well conditioned.
+A shear has determinant 1, so densities and Mahalanobis distances are those of the rows themselves.
+
+A fill value may be so large that no float64 slope cancels it. What is left of it, if within its own
+rounding, is set to an ordinary row's value. That tilts the fill rows' direction by about 1e-16,
+which is harmless so long as it is done alike wherever those rows are met.
+
+Call everything here under `serial_blas`.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy  # its submodules load when they are first used
+
+from fastpr._core.checks import Array
+from fastpr._core.discriminants import Shear, evaluate
+from fastpr._core.linalg import FAINT, pivoted_cholesky
+
+# Tolerances for cancelling terms. A shear is fitted to the rows' own rounding. One that is derived
+# from it may be off by as much, and then by its own tolerance, so each later use allows more.
+FITTED, CARRIED, APPLIED = 2.0**-52, 2.0**-48, 2.0**-44
+TILT = 1e-12  # of a spread: how far a factor from few rows may lean out of their span
+_NEGLIGIBLE = 1e-9  # a standardised slope below this may be rounding, so it waits for a later round
+_SLIGHT = 1e-3  # and one above this never waits
+_HOPELESS = 1e-13  # a share of variance that has no digit left
+_MOST_ROUNDS = 64  # each gains about eight digits, and float64 spans 600
+_ORDINARY = 32  # times a column's typical size: larger values do not set its rounding
+_TAIL_ERROR = 1e-10  # of that size: the most that a long tail counts for
+_HUGE = 1e6  # times that size: such a value is taken for a marker
+
+
+class Anchor(NamedTuple):
+    """An ordinary row, and the columns' typical magnitudes."""
+
+    row: Array
+    sizes: Array
+
+
+def _distinct_median(column: Array) -> float:
+    """A fill value counts once, however many rows have it."""
+    values = np.unique(column)
+    return float(values[(len(values) - 1) // 2])
+
+
+def anchor_of(sample: Array) -> Anchor:
+    """A real row is best, because it obeys every relation that holds among the columns."""
+    sizes = np.array([_distinct_median(column) for column in np.abs(sample).T])
+    is_huge = (np.abs(sample) > _HUGE * sizes) & (sizes > 0)
+    reaches = (np.abs(sample) / np.where(sizes > 0, sizes, np.inf)).max(axis=1)
+    best = np.lexsort((reaches, is_huge.sum(axis=1)))[0]
+    row = sample[best].copy()
+    for column in np.flatnonzero(is_huge[best]):
+        row[column] = _distinct_median(sample[~is_huge[:, column], column])
+    return Anchor(row, sizes)
+
+
+def sheared(
+    rows: Any,
+    shear: Array,
+    anchor: Array | None = None,
+    tolerance: float = 0.0,
+    origin: Array | None = None,
+    start: int = 0,
+) -> Any:
+    """`(rows - origin) @ shear`, with no digit lost where the terms cancel.
+
+    Where a row's huge values cancel to within `tolerance` of their size, they are replaced by the
+    `anchor` row's, or else by zeros. An error numbers the rows from `start`.
+    """
+    model = Shear(np.zeros(len(shear)), shear.T, np.zeros(shear.shape[1]), np.zeros(1))
+    if anchor is not None:
+        model = model._replace(centre=anchor, constants=evaluate(model, anchor[None])[0])
+    model = model._replace(tolerance=np.array([tolerance]))
+    return evaluate(model, rows, origin=origin, start=start)
+
+
+class Stage(NamedTuple):
+    """A shear as it was fitted to the rows."""
+
+    shear: Array
+    anchor: Array  # in the coordinates that it is applied to
+
+
+def staged(
+    rows: Any, stages: Iterable[tuple[Array, Array]], origin: Array | None = None, start: int = 0
+) -> Any:
+    """The rows through each stage in turn. The `origin` is subtracted only by a stage."""
+    for shear, anchor in stages:
+        rows = sheared(rows, shear, anchor, FITTED, origin, start)
+        origin = None
+    return rows
+
+
+def unshear(shear: Array) -> Array:
+    """The inverse, with exact zeros where terms cancel."""
+    identity = np.eye(len(shear))
+    steps = identity - shear
+    sources = np.flatnonzero(steps.any(axis=1))
+    inverse = identity + steps
+    # A shear is a permuted triangle, so substitution ends after one round for each of its levels.
+    while steps[np.ix_(sources, sources)].any():
+        found = sheared(inverse[sources], steps, None, CARRIED) + identity[sources]
+        if np.array_equal(found, inverse[sources]):
+            break
+        inverse[sources] = found
+    return inverse
+
+
+class Rounding(NamedTuple):
+    """How far each column's values may be off: over all the rows, and in ordinary ones."""
+
+    overall: Array
+    ordinary: Array
+
+    def after(self, shear: Array) -> Array:
+        """That of the sheared columns. One that mixes nothing is taken as it stands.
+
+        Only the shear's first rows are read, so more can be carried below them.
+        """
+        shear = shear[: len(self.overall)]
+        sizes = np.abs(shear)
+        overall = self.overall @ sizes
+        ordinary = np.minimum(self.overall, self.ordinary) @ sizes
+        errors = np.where(ordinary > 0, ordinary, overall)
+        return errors * (np.count_nonzero(shear, axis=0) > 1)
+
+
+def rounding_of(errors: Array, magnitudes: Array, sizes: Array) -> Rounding:
+    """From the root mean squares of the columns' errors and values, and their typical sizes."""
+    shares = errors / np.where(magnitudes > 0, magnitudes, 1)
+    # The rows of a long tail leave their rounding, where that of fill values is taken out.
+    has_tail = magnitudes < _HUGE * sizes
+    return Rounding(errors, np.maximum(shares * _ORDINARY, has_tail * _TAIL_ERROR) * sizes)
+
+
+class ShearSearch:
+    """Refines a shear, a round at a time, until each column is resolved or flat.
+
+    Afterwards `kept` lists the resolved columns, and `factor` has a row for each. Its scatter is
+    that of the sheared rows, and `factor[:, kept]` is upper triangular.
+    """
+
+    def __init__(
+        self,
+        start: Array,
+        rounding: Rounding,
+        weight: float,
+        most_rank: float,
+        sources: Array | None = None,
+    ) -> None:
+        """The rows have this total `weight`, and are too few for a rank above `most_rank`.
+
+        With flags for `sources`, only those columns are kept, and others are resolved from them.
+        """
+        self._is_source = np.ones(start.shape[1], np.bool_) if sources is None else sources
+        self.shear = start.copy()
+        self.kept = np.empty(0, np.intp)
+        self.factor = np.empty((0, start.shape[1]))
+        self.is_done = False
+        self.tilt = 0.0  # of a spread: the error of columns that were left as a regression
+        self._rounding = rounding
+        self._weight = weight
+        self._most_rank = most_rank
+        self._before = np.full(start.shape[1], np.inf)
+        self._rounds = 0
+
+    def step(self, scatter: Array) -> bool:
+        """Takes the scatter of the rows under `shear`, and gives whether that shear is final."""
+        if self.is_done:
+            return True
+        self._rounds += 1
+        if self._rounds > _MOST_ROUNDS:
+            raise _unresolvable()
+        noise = self._weight * self._rounding.after(self.shear) ** 2
+        variances = scatter.diagonal()
+        is_open = variances > noise
+        is_open[self.kept] = False
+        # Refining such a column has stopped paying, so it must do with the digits that it has.
+        is_stuck = is_open & (variances > self._before / 4)
+        least = np.maximum(noise, np.where(is_stuck, _HOPELESS, FAINT) * variances)
+        self._accept(scatter, np.flatnonzero(is_open), least)
+        is_open[self.kept] = False
+        own = variances - np.square(self.factor).sum(axis=0)
+        left = np.flatnonzero(is_open & (self._is_source | (own <= least)))
+        if len(self.kept) >= self._most_rank or is_stuck[left].all():
+            is_unknown = _HOPELESS * variances[left] > noise[left]
+            if is_unknown.any() and self._most_rank > 4 * len(scatter):
+                raise _unresolvable()
+            self.tilt = TILT * bool(len(left))
+            self.is_done = True
+            return True
+        self._before[left] = variances[left]
+        self._refine(left, variances)
+        return False
+
+    def _accept(self, scatter: Array, waiting: Array, least: Array) -> None:
+        """Keep the columns whose own variance passes `least`."""
+        kept = self.kept
+        factor = np.zeros((len(kept), len(scatter)))
+        if len(kept):
+            upper = scipy.linalg.cholesky(scatter[np.ix_(kept, kept)], check_finite=False)
+            factor[:, kept] = upper
+            factor[:, waiting] = scipy.linalg.solve_triangular(
+                upper, scatter[np.ix_(kept, waiting)], trans="T", check_finite=False
+            )
+        rest = scatter[np.ix_(waiting, waiting)] - factor[:, waiting].T @ factor[:, waiting]
+        units = np.sqrt(least[waiting])
+        rest /= units
+        rest /= units[:, None]
+        barred = np.flatnonzero(~self._is_source[waiting])
+        rest[barred, barred] = 0
+        order, rows = pivoted_cholesky(rest, 1.0)
+        more = np.zeros((len(rows), len(scatter)))
+        more[:, waiting] = rows * units
+        self.kept = np.concatenate([kept, waiting[order[: len(rows)]]])
+        self.factor = np.vstack([factor, more])
+
+    def _slopes(self, columns: Array) -> Array:
+        if not len(self.kept):
+            return np.zeros((0, len(columns)))
+        upper = self.factor[:, self.kept]
+        return scipy.linalg.solve_triangular(upper, self.factor[:, columns], check_finite=False)
+
+    def null_vectors(self) -> Array:
+        """Once it is done: a mix of the columns that is constant, for each that was not kept."""
+        flat = np.setdiff1d(np.arange(self.shear.shape[1]), self.kept)
+        return self.shear[:, flat] - self.shear[:, self.kept] @ self._slopes(flat)
+
+    def _refine(self, columns: Array, variances: Array) -> None:
+        """Take from these columns their regression on the resolved ones."""
+        kept, slopes = self.kept, self._slopes(columns)
+        deviations = np.sqrt(variances)
+        own = variances[columns] - np.square(self.factor[:, columns]).sum(axis=0)
+        # A term that is hardly above the column's own variation need not be taken out.
+        least = np.maximum(_NEGLIGIBLE * deviations[columns], 10 * np.sqrt(own.clip(0)))
+        least = np.minimum(least, _SLIGHT * deviations[columns])
+        slopes *= np.abs(slopes) * deviations[kept, None] > least
+        self.shear[:, columns] -= self.shear[:, kept] @ slopes
+
+    def finish(self, scatter_under: Callable[[Array], Array]) -> "ShearSearch":
+        """Take every step, with a function that gives the scatter under any shear."""
+        while not self.step(scatter_under(self.shear)):
+            pass
+        return self
+
+
+def _unresolvable() -> ValueError:
+    return ValueError(
+        "X has huge values beside differences so small that float64 cannot tell them from none. "
+        "If the huge values mark missing data, drop those rows"
+    )
