@@ -27,7 +27,8 @@ def test_silhouette_equals_the_oracle(n, d, k, metric):
     X, labels = rng.integers(3, size=(n, d)), rng.integers(k, size=n)
     labels[:3] = -1, -1, 0
     true = oracles.silhouettes(oracles.distances(X, X, metric), labels)
-    assert_allclose(metrics.silhouette_samples(X, labels, metric=metric), true, atol=1e-12)
+    found = metrics.silhouette_samples(X, labels, metric=metric, ignore_label=None)
+    assert_allclose(found, true, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", SCORES)

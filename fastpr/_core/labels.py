@@ -212,12 +212,3 @@ def require_countable(y: Array) -> None:
     if y.dtype.kind == "f" and not (largest := float(np.abs(y).max(initial=0))) < 2.0**63:
         what = "NaN" if math.isnan(largest) else "infinity, or a value too large to be a label"
         raise ValueError(f"y contains {what}: drop those rows")
-
-
-def require_partition(labels: Labels) -> None:
-    """For scores that compare the spread between clusters with that within them."""
-    if not 1 < len(labels.names) < len(labels.codes):
-        raise ValueError(
-            f"Number of labels is {len(labels.names)}, and this score needs from 2 to one fewer "
-            f"than the {len(labels.codes)} rows"
-        )

@@ -8,57 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.blocks import Block
-from fastpr._core.checks import (
-    Array,
-    as_floats,
-    as_table,
-    finite_extent,
-    frozen,
-    scale_for_squares,
-    storage_type,
-    unscaled_squares,
-)
+from fastpr._core.checks import Array
 from fastpr._core.class_moments import block_moments
-from fastpr._core.labels import as_labels, require_partition
 from fastpr._core.linalg import is_singular, unit_diagonal_eigh
-from fastpr._core.moments import exactly_centred, squared_errors
-from fastpr._core.points import NO_FLOATS, Points
-from fastpr._core.sums import means_of, totals_by_label
+from fastpr._core.points import NO_FLOATS
 from fastpr._core.threads import serial_blas
 from fastpr.distance._groups import STRIP_ITEMS
 from fastpr.distance._matrix import cdist
+from fastpr.metrics._clustered import AUTO
+from fastpr.metrics._partition import SHARP, Partition
 
-
-class _Partition:
-    """Rows and their clusters' means, both times `scale` and less an offset."""
-
-    def __init__(self, X: Any, labels: Any) -> None:
-        table = as_table(X, "X")
-        if not len(table):
-            raise ValueError("X has no rows")
-        self.labels = _, codes, self.counts = as_labels(labels, len(table))
-        rows = as_floats(table, storage_type(table), "X")
-        self.scale = scale_for_squares(finite_extent(rows, "X"), "X")
-        gains = NO_FLOATS if self.scale == 1 else frozen(np.full(len(rows), self.scale))
-        self.points = Points(exactly_centred(rows), gains=gains)
-        self.means = means_of(
-            totals_by_label(self.points, NO_FLOATS, codes, len(self.counts)), rows.shape[1]
-        )
-
-    def squared_errors(self) -> Array:
-        return squared_errors(self.points, self.means, self.labels.codes)
-
-    def spread_means(self) -> Array:
-        """Rows whose scatter is the between-cluster one."""
-        overall = (self.means * self.counts[:, None]).sum(axis=0) / self.counts.sum()
-        return (self.means - overall) * np.sqrt(self.counts)[:, None]
-
-    def within(self) -> Array:
-        block = Block(0, self.points, NO_FLOATS, self.labels.codes)
-        return block_moments(block, len(self.counts), "pooled").scatters[0]
-
-    def unscaled(self, squares: Any) -> Any:
-        return unscaled_squares(squares, self.scale)
+_NEGLIGIBLE = 1e-12  # of a distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +65,27 @@ class ScatterCriteria:
 ScatterCriteria.__module__ = "fastpr.metrics"  # a pickle names only public modules
 
 
-def scatter_criteria(X: ArrayLike, labels: ArrayLike) -> ScatterCriteria:
+def _within(partition: Partition) -> Array:
+    block = Block(0, partition.points, NO_FLOATS, partition.codes)
+    return block_moments(block, len(partition.counts), "pooled").scatters[0]
+
+
+def scatter_criteria(
+    X: ArrayLike, labels: ArrayLike, *, ignore_label: Any = AUTO
+) -> ScatterCriteria:
     """The scatter matrices of a partition, and its trace and determinant criteria.
 
     The determinant and tr(W^-1 B) rank partitions in the same way after any invertible linear map.
 
     Parameters
     ----------
-    X : array-like of shape (n, d)
-    labels : array-like of shape (n,)
+    X : array-like of shape (n, d), or an image
+        A row with a masked value is left out. Rows that are left out may hold anything.
+    labels : array-like of shape (n,), or a map of the image
+        Of any type. A masked one leaves its row out.
+    ignore_label : label, "auto" or None, default "auto"
+        The label of rows that are in no cluster. "auto" means -1 if the other labels are cluster
+        numbers from 0, so -1 and 1 alone are two classes. With None every label is a cluster.
 
     Examples
     --------
@@ -122,10 +94,14 @@ def scatter_criteria(X: ArrayLike, labels: ArrayLike) -> ScatterCriteria:
     >>> criteria.sum_of_squares, round(criteria.determinant, 9), round(criteria.trace_ratio, 9)
     (4.0, 4.0, 25.0)
     """
-    partition = _Partition(X, labels)
-    spread, log_determinant, ratio = partition.spread_means(), -math.inf, None
+    partition = Partition(X, labels, ignore_label)
+    log_determinant, ratio = -math.inf, None
     with serial_blas():
-        within, between = partition.within(), spread.T @ spread
+        within, spread = _within(partition), partition.spread_means()
+        least = np.minimum(within.diagonal(), np.square(spread).sum(axis=0))
+        if partition.sharpen(least, partition.column_sizes()):
+            within, spread = _within(partition), partition.spread_means()
+        between = spread.T @ spread
         scales, values, vectors = unit_diagonal_eigh(within)
         if not is_singular(values):
             log_scales = np.log(scales) - math.log(partition.scale)
@@ -136,8 +112,10 @@ def scatter_criteria(X: ArrayLike, labels: ArrayLike) -> ScatterCriteria:
     return ScatterCriteria(within, between, *traces, log_determinant, ratio)
 
 
-def sum_of_squares(X: ArrayLike, labels: ArrayLike) -> float:
+def sum_of_squares(X: ArrayLike, labels: ArrayLike, *, ignore_label: Any = AUTO) -> float:
     """The sum of the rows' squared distances to their clusters' means, in O(n d). Lower is better.
+
+    The parameters are those of `scatter_criteria`.
 
     Examples
     --------
@@ -145,14 +123,23 @@ def sum_of_squares(X: ArrayLike, labels: ArrayLike) -> float:
     >>> sum_of_squares([[0], [2], [10], [12]], [0, 0, 1, 1])
     4.0
     """
-    partition = _Partition(X, labels)
-    return float(partition.unscaled(partition.squared_errors().sum()))
+    partition = Partition(X, labels, ignore_label)
+    within = partition.squared_errors().sum()
+    # The sum is least at the means, so their rounding matters only as its square.
+    if partition.sharpen(within, SHARP**2 * partition.column_sizes().sum()):
+        within = partition.squared_errors().sum()
+    return float(partition.unscaled(within))
 
 
-def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike) -> float:
+def _traces(partition: Partition) -> tuple[float, float]:
+    return float(partition.squared_errors().sum()), float(np.square(partition.spread_means()).sum())
+
+
+def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike, *, ignore_label: Any = AUTO) -> float:
     """(tr B / (k - 1)) / (tr W / (n - k)) for k clusters. Higher is better.
 
-    It is infinite if every row is at its cluster's mean, and 0 if the means are all equal.
+    It is infinite if every row is at its cluster's mean, and 0 if the means are all equal. The
+    parameters are those of `scatter_criteria`.
 
     Examples
     --------
@@ -160,21 +147,53 @@ def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike) -> float:
     >>> round(calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 9)
     50.0
     """
-    partition = _Partition(X, labels)
-    require_partition(partition.labels)
+    partition = Partition(X, labels, ignore_label)
+    partition.clustered.require_partition()
     n, k = partition.points.n_rows, len(partition.counts)
-    between = float(np.square(partition.spread_means()).sum())
-    within = float(partition.squared_errors().sum())
+    within, between = _traces(partition)
+    if partition.sharpen(min(within, between), partition.column_sizes().sum()):
+        within, between = _traces(partition)
     if not within:
         return math.inf if between else 0.0
     return between / within * (n - k) / (k - 1)
 
 
-def davies_bouldin_score(X: ArrayLike, labels: ArrayLike) -> float:
+def _gaps_from(partition: Partition, some: slice) -> Array:
+    """The distances from some clusters' means to every other's, and infinity to their own."""
+    means = partition.means if partition.anchors is None else partition.anchors
+    gaps = cdist(means[some], means)
+    np.fill_diagonal(gaps[:, some.start :], np.inf)
+    if partition.anchors is not None:
+        shifts = np.linalg.norm(partition.means, axis=1)
+        is_blurred = _NEGLIGIBLE * gaps <= shifts[some, None] + shifts
+        for row in np.flatnonzero(is_blurred.any(axis=1)):
+            others = np.flatnonzero(is_blurred[row])
+            gaps[row, others] = np.linalg.norm(partition.gaps(some.start + row, others), axis=1)
+    return gaps
+
+
+def _worst_ratios(partition: Partition) -> tuple[Array, Array]:
+    """For each cluster its worst ratio, and the shortest length that went into it."""
+    errors = partition.squared_errors()
+    spreads = np.bincount(partition.codes, np.sqrt(errors, out=errors)) / partition.counts
+    ratios, shortest = np.empty(len(spreads)), np.where(spreads > 0, spreads, np.inf)
+    size = max(1, STRIP_ITEMS // 8 // len(spreads))
+    for top in range(0, len(spreads), size):
+        some = slice(top, top + size)
+        gaps = _gaps_from(partition, some)
+        nearest = gaps.min(axis=1)
+        with np.errstate(all="ignore"):
+            worst = ((spreads[some, None] + spreads) / gaps).max(axis=1)
+        ratios[some] = np.where(nearest > 0, worst, np.inf)
+        shortest[some] = np.minimum(shortest[some], nearest)
+    return ratios, shortest
+
+
+def davies_bouldin_score(X: ArrayLike, labels: ArrayLike, *, ignore_label: Any = AUTO) -> float:
     """The mean over the clusters of the worst (s_i + s_j) / d_ij. Lower is better.
 
     Here s is a cluster's mean distance to its mean, and d is the distance of two means. The score
-    is infinite if two clusters have the same mean.
+    is infinite if two clusters have the same mean. The parameters are those of `scatter_criteria`.
 
     Examples
     --------
@@ -182,15 +201,9 @@ def davies_bouldin_score(X: ArrayLike, labels: ArrayLike) -> float:
     >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     0.2
     """
-    partition = _Partition(X, labels)
-    require_partition(partition.labels)
-    means, errors = partition.means, partition.squared_errors()
-    spreads = np.bincount(partition.labels.codes, np.sqrt(errors, out=errors)) / partition.counts
-    total, size = 0.0, max(1, STRIP_ITEMS // 8 // len(means))
-    for top in range(0, len(means), size):
-        gaps = cdist(means[top : top + size], means)
-        np.fill_diagonal(gaps[:, top:], np.inf)
-        if not gaps.all():
-            return math.inf
-        total += float(((spreads[top : top + size, None] + spreads) / gaps).max(axis=1).sum())
-    return total / len(means)
+    partition = Partition(X, labels, ignore_label)
+    partition.clustered.require_partition()
+    ratios, shortest = _worst_ratios(partition)
+    if partition.sharpen(np.square(shortest), np.square(partition.means).sum(axis=1)):
+        ratios, _ = _worst_ratios(partition)
+    return float(ratios.mean())

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count
 from fastpr._core.jit import kernel
-from fastpr._core.labels import Labels, as_labels, require_partition
+from fastpr._core.labels import Labels, as_labels
 from fastpr._core.launch import Job
 from fastpr._core.progress import Progress, progress_bar
 from fastpr._core.seeds import random_source
@@ -17,6 +17,7 @@ from fastpr.distance._groups import Groups, Reduction, columns_at_once, group_ta
 from fastpr.distance._metrics import problem_among
 from fastpr.distance._precomputed import worked_out
 from fastpr.distance._problem import Problem
+from fastpr.metrics._clustered import AUTO, Clustered, clustered_distances, clustered_rows
 
 _TASK_COLUMNS = 64
 _MOST_HELD, _LEAST_WIDE = 2048, 200  # rows and columns, for which the matrix is held
@@ -61,10 +62,28 @@ def _widths_of(problem: Problem, labels: Labels, progress: Progress) -> Array:
     return out
 
 
-def _samples(problem: Problem, labels: Labels, verbose: bool) -> Array:
-    require_partition(labels)
+def _posed(
+    X: Any, labels: Any, ignore_label: Any, metric: Any, options: dict[str, Any]
+) -> tuple[Problem, Clustered]:
+    """The distances among the rows that count. Scales, as for Mahalanobis, come from those."""
+    if isinstance(metric, str) and metric == "precomputed":
+        X, found = clustered_distances(X, labels, ignore_label)
+    else:
+        table, found = clustered_rows(X, labels, ignore_label)
+        X = found.take(table)
+    with found.numbering_rows():
+        problem = problem_among(X, "X", metric, options)
+    if len(problem.B) != len(found.labels.codes):
+        raise ValueError(
+            f"labels must have shape ({len(problem.B)},), one for each row, got {found.shape}"
+        )
+    return problem, found
+
+
+def _samples(problem: Problem, found: Clustered, verbose: bool) -> Array:
+    found.require_partition()
     with progress_bar("silhouette", verbose) as progress:
-        return _widths_of(problem, labels, progress)
+        return _widths_of(problem, found.labels, progress)
 
 
 def silhouette_samples(
@@ -72,6 +91,7 @@ def silhouette_samples(
     labels: ArrayLike,
     *,
     metric: str | Callable[..., float] = "euclidean",
+    ignore_label: Any = AUTO,
     verbose: bool = False,
     **kwargs: Any,
 ) -> Array:
@@ -83,15 +103,19 @@ def silhouette_samples(
     Parameters
     ----------
     X : array-like
-        Rows of shape (n, d) or, with ``metric="precomputed"``, a square or condensed matrix.
-    labels : array-like of shape (n,)
-        Of any type, with from 2 to n - 1 different values.
+        Rows of shape (n, d), an image or, with ``metric="precomputed"``, a square or condensed
+        matrix. A row with a masked value is left out.
+    labels : array-like of shape (n,), or a map of the image
+        Of any type, with from 2 to n - 1 different values. A masked one leaves its row out.
+    ignore_label : label, "auto" or None, default "auto"
+        As for `scatter_criteria`: by default -1 is left out, if the others are numbers from 0.
     metric, verbose, **kwargs
         As for `fastpr.distance.cdist`.
 
     Returns
     -------
-    float64 ndarray of shape (n,)
+    float64 ndarray in the shape of `labels`
+        If rows are left out it is a masked array, with NaN under the mask.
 
     Examples
     --------
@@ -99,8 +123,8 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [5]], ["near", "near", "far"])
     array([0.8 , 0.75, 0.  ])
     """
-    problem = problem_among(X, "X", metric, kwargs)
-    return _samples(problem, as_labels(labels, len(problem.B)), verbose)
+    problem, found = _posed(X, labels, ignore_label, metric, kwargs)
+    return found.spread(_samples(problem, found, verbose))
 
 
 def silhouette_score(
@@ -108,6 +132,7 @@ def silhouette_score(
     labels: ArrayLike,
     *,
     metric: str | Callable[..., float] = "euclidean",
+    ignore_label: Any = AUTO,
     sample_size: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
     verbose: bool = False,
@@ -117,7 +142,7 @@ def silhouette_score(
 
     Parameters
     ----------
-    X, labels, metric, verbose, **kwargs
+    X, labels, metric, ignore_label, verbose, **kwargs
         As for `silhouette_samples`.
     sample_size : int, optional
         Score only this many rows, drawn at random, which gives an estimate.
@@ -130,11 +155,11 @@ def silhouette_score(
     >>> round(silhouette_score([[0], [1], [5]], [0, 0, 1]), 3)
     0.517
     """
-    problem = problem_among(X, "X", metric, kwargs)
-    coded = as_labels(labels, len(problem.B))
+    problem, found = _posed(X, labels, ignore_label, metric, kwargs)
     if sample_size is not None:
         size = as_count(sample_size, "sample_size")
         chosen = random_source(random_state).permutation(len(problem.B))[:size]
         rows = problem.B[chosen]
-        problem, coded = problem.between(rows, rows), as_labels(coded.codes[chosen], len(rows))
-    return float(_samples(problem, coded, verbose).mean())
+        problem = problem.between(rows, rows)
+        found = found._replace(labels=as_labels(found.labels.codes[chosen], len(rows)))
+    return float(_samples(problem, found, verbose).mean())

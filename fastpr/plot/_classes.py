@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count, as_flag, as_number
 from fastpr._core.class_moments import class_moments
+from fastpr._core.frames import as_array
+from fastpr._core.integers import less_origin
 from fastpr._core.labels import Labels
 from fastpr.plot._rows import (
     add_legend,
@@ -17,7 +19,7 @@ from fastpr.plot._rows import (
     column_pair,
     counted_names,
     draw_classes,
-    finite_columns,
+    drawn_columns,
     mark_centers,
     name_axes,
     shown_labels,
@@ -79,7 +81,7 @@ def _add_statistics(ax: "Axes", labels: Labels, found: _Statistics, colours: Arr
     add_legend(ax, f"class (rows){gap}mean ± deviation", texts, colours)
 
 
-def _bin_edges(values: Array, bins: Any, n_classes: int) -> Array:
+def _bin_edges(values: Array, origin: Array, bins: Any, n_classes: int) -> Array:
     if bins is None:
         bins = int(np.clip(2 * math.sqrt(len(values) / n_classes), 10, 80))
     if not np.ndim(bins):
@@ -88,7 +90,8 @@ def _bin_edges(values: Array, bins: Any, n_classes: int) -> Array:
         low, high = values.min(), values.max()
         margin = 0 if low < high else abs(low) / 2 or 0.5
         return np.unique(np.linspace(low - margin, high + margin, bins + 1))
-    edges = np.asarray(bins, float)
+    edges = as_array(bins)
+    edges = less_origin(edges[..., None], origin)[..., 0] if origin.any() else edges.astype(float)
     if (
         edges.ndim > 1
         or len(edges) < 2
@@ -136,8 +139,9 @@ def class_histograms(
     """
     table, shown = unmasked_rows(X)
     names, column = column_names(X, table.shape[1]), column_number(X, table.shape[1], feature)
-    rows, labels = finite_columns(table, shown, [column], names), shown_labels(y, len(table), shown)
-    found, edges = _statistics(rows, labels), _bin_edges(rows, bins, len(labels.names))
+    rows, origin, [name] = drawn_columns(table, shown, [column], names)
+    labels = shown_labels(y, len(table), shown)
+    found, edges = _statistics(rows, labels), _bin_edges(rows, origin, bins, len(labels.names))
     density = as_flag(density, "density")
     ax, colours = _wide_axes(ax), label_colours(labels.names)
     parts = np.split(rows[np.argsort(labels.codes), 0], labels.counts.cumsum()[:-1])
@@ -145,7 +149,7 @@ def class_histograms(
         heights = np.histogram(part, edges)[0] / (len(part) * np.diff(edges) if density else 1)
         ax.stairs(heights, edges, fill=True, fc=(*colour[:3], 0.3), ec=colour, lw=1.2)
         ax.axvline(mean, color=colour, ls="--", lw=1)
-    name_axes(ax, names[column], "density" if density else "rows")
+    name_axes(ax, name, "density" if density else "rows")
     ax.locator_params(axis="y", integer=not density)
     _add_statistics(ax, labels, found, colours)
     return ax
@@ -197,7 +201,8 @@ def class_scatter(
     """
     table, shown = unmasked_rows(X)
     names, pair = column_names(X, table.shape[1]), column_pair(X, table.shape[1], features)
-    rows, labels = finite_columns(table, shown, pair, names), shown_labels(y, len(table), shown)
+    rows, _, names = drawn_columns(table, shown, pair, names)
+    labels = shown_labels(y, len(table), shown)
     found, n_std = _statistics(rows, labels), as_number(n_std, "n_std", 100)
     ax, colours = _wide_axes(ax), label_colours(labels.names)
     draw_classes(ax, rows, labels, colours, max_points)
@@ -205,6 +210,6 @@ def class_scatter(
         outline = _ellipse(mean, n_std * deviations, correlation)
         ax.plot(*outline.T, color=0.75 * colour[:3], lw=1.2)  # darker, to show over dense points
     mark_centers(ax, found.means, colours, "black")
-    name_axes(ax, *(names[column] for column in pair))
+    name_axes(ax, *names)
     _add_statistics(ax, labels, found, colours)
     return ax

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastpr._core.checks import Array, as_count, as_flag, result_type
+from fastpr._core.frames import frame_library
+from fastpr._core.integers import EXACT_MIXTURE
 from fastpr._core.labels import Labels, as_decisions, label_array, printable, shared_classes
 from fastpr._core.memory import require_memory
 from fastpr.plot._rows import (
@@ -17,7 +19,7 @@ from fastpr.plot._rows import (
     column_names,
     column_pair,
     draw_classes,
-    finite_columns,
+    drawn_columns,
     name_axes,
     shown_labels,
     unmasked_rows,
@@ -50,20 +52,36 @@ def _cell_centres(limits: Array, resolution: int) -> Array:
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, 2)
 
 
-def _like(X: Any, rows: Array) -> Any:
-    """A model fitted on a data frame expects its column names. pandas and polars take a dict."""
-    if not hasattr(X, "columns") or len(set(X.columns)) < rows.shape[1]:
-        return rows
-    return type(X)(dict(zip(X.columns, rows.T, strict=True)))
+def _middle_row(table: Array, shown: Array, names: list[str]) -> tuple[Array, Array]:
+    """The columns' medians as they are drawn, and the origin that they are measured from."""
+    medians, origin = np.empty(len(names), result_type(table)), np.empty(len(names))
+    for at in range(len(names)):
+        column = drawn_columns(table, shown, [at], names)
+        medians[at], origin[at] = np.median(column.rows), column.origin[0]
+    return medians, origin
 
 
-def _predict_plane(model: Any, X: Any, base: Array, pair: list[int], points: Array) -> Array:
-    """Predictions for `base` with two columns changed, in batches because rows may be wide."""
+def _like(X: Any, rows: Array, origin: Array) -> Any:
+    """Rows as the model expects them: with a frame's names, and with large integers whole."""
+    columns = list(rows.T)
+    for at in np.flatnonzero(origin):
+        kind = np.uint64 if origin[at] >= 2**63 else np.int64
+        columns[at] = np.rint(columns[at]).astype(np.int64).astype(kind) + kind(origin[at])
+    if frame_library(X) in ("pandas", "polars") and len(set(X.columns)) == len(columns):
+        return type(X)(dict(zip(X.columns, columns, strict=True)))
+    return np.stack(columns, axis=1, dtype=EXACT_MIXTURE) if origin.any() else rows
+
+
+def _predict_plane(
+    model: Any, X: Any, middle: tuple[Array, Array], pair: list[int], points: Array
+) -> Array:
+    """Predictions for the middle row with two columns changed, in batches as rows may be wide."""
+    base, origin = middle
     parts, size = [], max(1, _BATCH_ITEMS // len(base))
     for batch in np.split(points, range(size, len(points), size)):
         rows = np.tile(base, (len(batch), 1))
         rows[:, pair] = batch
-        predicted = model.predict(_like(X, rows))
+        predicted = model.predict(_like(X, rows, origin))
         values = label_array(predicted, len(rows), "the predictions")
         parts.append(np.ma.MaskedArray(values, np.ma.getmask(predicted)))
     return np.ma.concatenate(parts)  # type: ignore[no-untyped-call]
@@ -134,11 +152,11 @@ def decision_regions(
     (table, shown), resolution = unmasked_rows(X), as_count(resolution, "resolution", 2)
     width, max_points = table.shape[1], as_count(max_points, "max_points")
     names, pair = column_names(X, width), column_pair(X, width, features)
-    rows = finite_columns(table, shown, pair, names)
+    rows, _, axis_names = drawn_columns(table, shown, pair, names)
     true = None if y is None else shown_labels(y, len(table), shown)
-    medians = [np.median(finite_columns(table, shown, [at], names)) for at in range(width)]
-    base, limits = np.array(medians, result_type(table)), _limits(rows)
-    predicted = _predict_plane(model, X, base, pair, _cell_centres(limits, resolution))
+    limits = _limits(rows)
+    middle = _middle_row(table, shown, names)
+    predicted = _predict_plane(model, X, middle, pair, _cell_centres(limits, resolution))
     reject_label = getattr(model, "reject_label", None) if reject_label is None else reject_label
     decided = as_decisions(predicted, len(predicted), reject_label, "the predictions")
     known = np.asarray(getattr(model, "classes_", [])) if true is None else true.names
@@ -149,7 +167,7 @@ def decision_regions(
         draw_classes(ax, rows, true, colours[own], max_points)
     if width > 2:
         ax.set_title("other features at their medians", loc="left", fontsize="small")
-    name_axes(ax, *(names[column] for column in pair))
+    name_axes(ax, *axis_names)
     add_legend(ax, "class", [printable(name) for name in classes], colours, rejected)
     return ax
 

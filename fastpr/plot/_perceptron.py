@@ -19,7 +19,7 @@ from fastpr.plot._rows import (
     add_legend,
     column_names,
     draw_classes,
-    finite_columns,
+    drawn_columns,
     name_axes,
     shown_labels,
     unmasked_rows,
@@ -42,7 +42,9 @@ def _draw_line(ax: "Axes", limits: Array, weights: Array, bias: float, **look: A
     return ax.plot(*ends, **look)
 
 
-def _draw_units(ax: "Axes", model: Any, limits: Array, colours: Any, history: bool) -> list[Any]:
+def _draw_units(
+    ax: "Axes", model: Any, limits: Array, origin: Array, colours: Any, history: bool
+) -> list[Any]:
     """Gives a line of each kind that was drawn, for the legend."""
     record, kinds = model.history_, {}
     count = len(record["epoch"]) - 1 if history else 0
@@ -57,7 +59,8 @@ def _draw_units(ax: "Axes", model: Any, limits: Array, colours: Any, history: bo
             lines.append((model.best_coef_, model.best_intercept_, "best", 1.8, "--", 1))
         for coef, intercept, label, width, style, alpha in lines:
             look = {"label": label, "color": colour, "lw": width, "ls": style, "alpha": alpha}
-            for line in _draw_line(ax, limits, coef[unit], intercept[unit], **look):
+            bias = intercept[unit] + coef[unit] @ origin
+            for line in _draw_line(ax, limits, coef[unit], bias, **look):
                 kinds[label] = line
     return list(kinds.values())
 
@@ -108,8 +111,7 @@ def perceptron(
     if not table.shape[1] == model.n_features_in_ == 2:
         raise ValueError("the model and X must have two features: for more, use decision_regions")
     model._new_rows(X)  # checks the columns' names
-    names = column_names(X, 2)
-    rows = finite_columns(table, shown, [0, 1], names)
+    rows, origin, names = drawn_columns(table, shown, [0, 1], column_names(X, 2))
     is_matrix = is_label_matrix(y)
     labels = (_patterns if is_matrix else shown_labels)(y, len(table), shown)
     known = labels.names if is_matrix else model.classes_
@@ -118,7 +120,7 @@ def perceptron(
     draw_classes(ax, rows, labels, colours[own], max_points)
     is_by_class = not is_matrix and len(model.coef_) > 1
     line_colours = colours[units] if is_by_class else [NEUTRAL] * len(model.coef_)
-    kinds = _draw_units(ax, model, limits, line_colours, history)
+    kinds = _draw_units(ax, model, limits, origin, line_colours, history)
     ax.set(xlim=limits[0], ylim=limits[1])
     name_axes(ax, *names)
     add_legend(ax, "class", [printable(name) for name in classes], colours, kinds)

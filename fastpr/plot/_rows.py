@@ -1,7 +1,7 @@
 """What the plots of labelled rows share: the choice of rows and columns, points and legends."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from fastpr._core.checks import (
     as_table,
     finite_extent,
 )
+from fastpr._core.dask_input import collected
 from fastpr._core.data import as_rows
+from fastpr._core.frames import as_numbers, frame_columns, frame_library
+from fastpr._core.integers import find_origin, less_origin
 from fastpr._core.labels import Labels, as_labels, label_array, printable
 from fastpr._core.pieces import left_out
 from fastpr.plot._style import PLAIN_TEXT
@@ -33,7 +36,7 @@ def finite_rows(rows: Any, name: str, numbers: Array | None = None) -> Array:
 
 def unmasked_rows(X: Any) -> tuple[Array, Array]:
     """The whole table, and the numbers of its rows that have nothing masked."""
-    masked = as_rows(X)
+    masked = as_rows(collected(X, "X"))
     table, absent = np.asarray(masked), left_out(masked, ())
     shown = np.arange(len(table)) if absent is None else np.flatnonzero(~absent)
     if not len(shown):
@@ -42,13 +45,18 @@ def unmasked_rows(X: Any) -> tuple[Array, Array]:
 
 
 def shown_labels(y: Any, n_rows: int, shown: Array) -> Labels:
+    y = collected(y, "y")
     values = label_array(y, n_rows, "y")
     values = y.reshape(n_rows) if isinstance(y, np.ma.MaskedArray) else values
     return as_labels(values[shown], len(shown), "y")
 
 
+def _given_names(X: Any) -> list[Any]:
+    return list(frame_columns(X)[0] if frame_library(X) else getattr(X, "columns", []))
+
+
 def column_names(X: Any, width: int) -> list[str]:
-    return [str(name) for name in getattr(X, "columns", [f"feature {i}" for i in range(width)])]
+    return list(map(str, _given_names(X))) or [f"feature {i}" for i in range(width)]
 
 
 def column_number(X: Any, width: int, feature: Any) -> int:
@@ -56,7 +64,7 @@ def column_number(X: Any, width: int, feature: Any) -> int:
     is_position = isinstance(feature, INTEGER) and not isinstance(feature, bool)
     if is_position and -width <= feature < width:
         return int(feature) % width
-    names = list(getattr(X, "columns", []))
+    names = _given_names(X)
     if isinstance(feature, str) and names.count(feature) == 1:
         return names.index(feature)
     raise ValueError(
@@ -75,13 +83,37 @@ def column_pair(X: Any, width: int, features: Any) -> list[int]:
     return pair
 
 
-def finite_columns(table: Array, shown: Array, columns: list[int], names: list[str]) -> Array:
-    """Only these columns must hold numbers."""
-    values = as_floats(table[shown[:, None], columns], FLOAT64, "X")
-    for row, column in np.argwhere(~np.isfinite(values))[:1]:
-        what, name = "NaN" if np.isnan(values[row, column]) else "infinity", names[columns[column]]
+def _finite_column(table: Array, shown: Array, at: int, name: str) -> Array:
+    cells = table[shown, at]
+    values = as_numbers(cells) if cells.dtype == object else cells
+    if values is None:
+        raise ValueError(f"X must hold numbers in {name!r}, with none missing")
+    floats = as_floats(values, FLOAT64, "X")
+    for row in np.flatnonzero(~np.isfinite(floats))[:1]:
+        what = "NaN" if np.isnan(floats[row]) else "infinity"
         raise ValueError(f"X contains {what} at row {shown[row]} of {name!r}: drop or fill it")
-    return values
+    return values[:, None]
+
+
+class Drawn(NamedTuple):
+    """Columns as they are drawn. Large integers are less an origin, which their names then give."""
+
+    rows: Array
+    origin: Array
+    names: list[str]
+
+
+def drawn_columns(table: Array, shown: Array, columns: list[int], names: list[str]) -> Drawn:
+    """Only these columns must hold numbers."""
+    drawn = Drawn(np.empty((len(shown), len(columns))), np.zeros(len(columns)), [])
+    for place, at in enumerate(columns):
+        values = _finite_column(table, shown, at, names[at])
+        origin = find_origin(values)
+        drawn.rows[:, place] = less_origin(values, origin)[:, 0]
+        drawn.origin[place] = offset = 0 if origin is None else origin[0]
+        sign = "-" if offset > 0 else "+"
+        drawn.names.append(f"{names[at]} {sign} {abs(offset):.0f}" if offset else names[at])
+    return drawn
 
 
 def sample_rows(labels: Labels, shown: Array, max_points: Any) -> Array:
