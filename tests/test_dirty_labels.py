@@ -131,3 +131,9 @@ def test_a_labelled_loss_gives_its_risk():
     y = np.array(names)[Y]
     rule = DecisionRule(GaussianNB(), "minimum_risk", loss=loss).fit(X, y)
     assert (rule.predict(X[Y == 1]) == "faulty").all()
+
+
+@pytest.mark.parametrize("classes", [["a", "b"], [1, 2], [False, True]])
+def test_a_null_may_mark_a_rejection(classes):
+    decided = pd.Series([classes[0], None]).convert_dtypes()
+    assert confusion_report(classes, decided, reject_label=pd.NA).reject_rate == 0.5

@@ -94,6 +94,15 @@ def as_labels(labels: Any, n_rows: int | None, name: str = "labels") -> Labels:
     return Labels(names, codes.astype(np.int32, copy=False), counts)
 
 
+def _differ(values: Array, label: Any) -> Array:
+    """Which are not this label, which may be NaN or pandas' NA. Neither equals itself."""
+    if not is_missing(label):
+        return values != label
+    if values.dtype == object and not isinstance(label == label, bool | np.bool_):
+        return np.array([not is_missing(value) for value in values], bool)
+    return values == values
+
+
 def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> Labels:
     """Labels in which a rejection, which is masked or `reject_label`, has the code len(names)."""
     predicted = collected(predicted, name)
@@ -106,7 +115,7 @@ def as_decisions(predicted: Any, n_rows: int, reject_label: Any, name: str) -> L
         if np.ndim(reject_label):
             raise ValueError(f"reject_label must be one label, got {reject_label!r}")
         try:
-            is_class = values == values if is_missing(reject_label) else values != reject_label
+            is_class = _differ(values, reject_label)
         except TypeError as error:
             raise ValueError(f"{name} has missing values: mask them, or drop those rows") from error
         accepted[accepted.copy()], values = is_class, values.compress(is_class)

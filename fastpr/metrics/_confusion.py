@@ -12,6 +12,7 @@ from fastpr._core.labels import (
     Labels,
     as_decisions,
     as_labels,
+    is_missing,
     label_array,
     printable,
     shared_classes,
@@ -153,8 +154,9 @@ def confusion_report(
     labels : array-like of shape (k,), optional
         Every class, in the order for the report and for `loss`. By default, those in `y_true` or
         `y_pred`, ascending. A class that it leaves out is an error.
-    loss : array-like of shape (k, k), optional
+    loss : array-like of shape (k, k), DataFrame or dict of dicts, optional
         ``loss[i, j]`` is the cost of deciding j when the truth is i. By default an error costs 1.
+        Labels, where it has them, name the classes, in any order.
     reject_cost : float, optional
         The cost of a rejection. Without it, rejections make the risk NaN.
     reject_label : optional
@@ -184,7 +186,7 @@ def confusion_report(
     true = as_labels(y_true if np.ma.isMaskedArray(y_true) else values, len(values), "y_true")
     decided = as_decisions(y_pred, len(values), reject_label, "y_pred")
     classes, rows, columns = _classes_and_places(true.names, decided.names, labels)
-    if reject_label is not None and (classes == reject_label).any():
+    if not is_missing(reject_label) and (classes == reject_label).any():
         raise ValueError(f"reject_label {reject_label!r} is also a class: choose another")
     size = len(classes)
     require_memory(32 * size**2, f"a report on {size:,} classes", "Pass labels of fewer classes.")
