@@ -78,8 +78,17 @@ def test_blocks_of_labels_must_have_their_declared_lengths():
     cuts = [slice(0, 25), slice(25, 40), slice(40, 60)]
     y = da.zeros(60, chunks=20).map_blocks(lambda _, block_id: Y[cuts[block_id[0]]], dtype=int)
     for model in GaussianBayes(), KNeighborsClassifier(), LeastSquaresRegressor():
-        with pytest.raises(ValueError, match=r"of y has shape \(\d+,\), but its chunks say \(20,"):
+        with pytest.raises(ValueError, match=r"of y has shape \(\d+,\), but its Dask array decl"):
             model.fit(LAZY_X, y)
+
+
+def test_blocks_of_text_may_differ_in_width():
+    words = ["a"] * 30 + ["ab"] * 30
+    y = da.arange(60, chunks=20).map_blocks(
+        lambda rows: np.array(words[rows[0] : rows[-1] + 1]), meta=np.array(["a"])
+    )
+    for model in GaussianBayes(), KNeighborsClassifier():
+        assert model.fit(LAZY_X, y).classes_.tolist() == ["a", "ab"]
 
 
 def test_a_mask_survives_where_dask_input_is_collected():

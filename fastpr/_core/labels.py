@@ -186,10 +186,10 @@ def class_codes(y: Any, rows: Any) -> tuple[Array, Any]:
 
 
 def checked_lazily(y: Any, check: Callable[[Any], Any]) -> Any:
-    """A Dask array of what `check` gives for each block of Dask labels. Its dtype may differ."""
+    """A Dask array of what `check` gives for each block of Dask labels. They may have any type."""
     parts = delayed_parts(y, "y", check)
     lengths = y.chunks[0] if is_dask(y) else [math.nan] * len(parts)
-    return joined_parts(parts, lengths, y.dtype if is_dask(y) else object)
+    return joined_parts(parts, lengths, object)
 
 
 def codes_in(classes: Array, y: Any, rows: Any) -> Any:
