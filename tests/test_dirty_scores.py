@@ -78,12 +78,12 @@ def oracle(X, labels):
     return {name: float(value) for name, value in found.items()}
 
 
-def assert_scores(X, labels, true, names=SCORES):
+def assert_scores(X, labels, true, names=SCORES, inverse_error=1e-9):
     for name in names:
         # A logarithm and a mean of signed values have an absolute error.
-        slack = {"silhouette": 1e-12, "log_determinant": 1e-7}.get(name, 0)
-        digits = 1e-7 if name == "trace_ratio" else 1e-10
-        assert SCORES[name](X, labels) == pytest.approx(true[name], rel=digits, abs=slack), name
+        slack = {"silhouette": 1e-12, "log_determinant": inverse_error}.get(name, 0)
+        share = inverse_error if name == "trace_ratio" else 1e-10
+        assert SCORES[name](X, labels) == pytest.approx(true[name], rel=share, abs=slack), name
 
 
 def partitions(kind):
@@ -98,15 +98,30 @@ def partitions(kind):
 @pytest.mark.parametrize("kind", dirty.KINDS)
 def test_scores_are_exact(kind):
     X, choices = partitions(kind)
+    near, moved = dirty.other_origin(X)
+    # Where W is this nearly singular, its inverse is as good as the rows' own last digits.
+    faint = {"tight_and_far": 1e-4, "nearly_collinear": 1e-7}.get(kind, np.inf)
+    errors = [1e-9 + 4 * np.spacing(abs(rows).max()) / faint for rows in (X, moved)]
     for labels in choices:
         true = oracle(X, labels)
-        assert_scores(X, labels, true)
-        assert_scores(dirty.other_order(X)[0], labels, true)
+        assert_scores(X, labels, true, SCORES, errors[0])
+        assert_scores(dirty.other_order(X)[0], labels, true, SCORES, errors[0])
         other, factors = dirty.other_units(X)
         true["log_determinant"] += 2 * np.log(factors).sum()
-        assert_scores(other, labels, true, ["log_determinant", "trace_ratio"])
-        near, moved = dirty.other_origin(X)
-        assert_scores(moved, labels, {name: score(near, labels) for name, score in SCORES.items()})
+        assert_scores(other, labels, true, ["log_determinant", "trace_ratio"], errors[0])
+        assert_scores(moved, labels, oracle(near, labels), SCORES, errors[1])
+
+
+def test_a_computed_column_leaves_the_scatter_singular():
+    X, labels = dirty.labelled("timestamps", N, D, 3)
+    X[:, -1] = 0.3 * X[:, 0] + X[:, 2]
+    assert metrics.scatter_criteria(X, labels).determinant == 0
+
+
+def test_events_in_nanoseconds_keep_their_durations(rng):
+    starts, labels = dirty.NANOSECONDS + rng.integers(10**15, size=N), np.arange(N) % 3
+    X = np.column_stack([starts, starts + 1000 * labels + rng.integers(500, size=N)])
+    assert_scores(X, labels, oracle(X, labels))
 
 
 def test_the_gaps_between_means_far_from_the_origin_keep_their_digits(rng):
@@ -120,6 +135,7 @@ def test_the_gaps_between_means_far_from_the_origin_keep_their_digits(rng):
 @scores
 def test_clean_rows_are_not_measured_twice(score, rng, monkeypatch):
     monkeypatch.delattr(Partition, "_anchor")
+    monkeypatch.delattr("fastpr.metrics._scatter.resolved_moments")
     score(rng.normal(3, size=(500, D)), rng.integers(4, size=500))
 
 

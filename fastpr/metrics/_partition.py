@@ -18,7 +18,7 @@ from fastpr._core.checks import (
     storage_type,
     unscaled_squares,
 )
-from fastpr._core.integers import EXACT_FLOAT64, _column_less, may_round
+from fastpr._core.integers import EXACT_FLOAT64, column_less, may_round
 from fastpr._core.moments import exactly_centred, squared_errors
 from fastpr._core.points import NO_FLOATS, Points
 from fastpr._core.sums import Totals, add_totals, means_of, totals_by_label
@@ -35,7 +35,7 @@ class Partition:
 
     def __init__(self, X: Any, labels: Any, ignore_label: Any) -> None:
         table, self.clustered = clustered_rows(X, labels, ignore_label)
-        table = self.clustered.take(table)
+        self.table = table = self.clustered.take(table)
         _, self.codes, self.counts = self.clustered.labels
         rows = as_floats(table, storage_type(table), "X")
         extent = finite_extent(rows, "X", self.clustered.kept)
@@ -46,7 +46,7 @@ class Partition:
         self._totals = self._totals_of(self.points)
         self.means = means_of(self._totals, rows.shape[1])
         if may_round(table.dtype) and extent.largest >= EXACT_FLOAT64:
-            self._anchor(as_floats(_column_less(table, rows), FLOAT64, "X") * self.scale)
+            self._anchor(as_floats(column_less(table, rows), FLOAT64, "X") * self.scale)
 
     def _totals_of(self, points: Points) -> Totals:
         return totals_by_label(points, NO_FLOATS, self.codes, len(self.counts))

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # its submodules load when they are first used
 from numpy.typing import ArrayLike
 
 from fastpr._core.blocks import Block
 from fastpr._core.checks import Array
 from fastpr._core.class_moments import block_moments
-from fastpr._core.linalg import is_singular, unit_diagonal_eigh
+from fastpr._core.integers import find_origin
+from fastpr._core.linalg import FAINT, unit_diagonal_eigh
+from fastpr._core.measured import resolved_moments
 from fastpr._core.points import NO_FLOATS
 from fastpr._core.threads import serial_blas
 from fastpr.distance._groups import STRIP_ITEMS
@@ -70,6 +73,40 @@ def _within(partition: Partition) -> Array:
     return block_moments(block, len(partition.counts), "pooled").scatters[0]
 
 
+def _invariants_by_rows(partition: Partition) -> tuple[float, float | None]:
+    """log det W and tr(W^-1 B), where W's entries cannot tell a small variance from none."""
+    table, counts = partition.table, partition.counts
+    width = table.shape[1]
+    if len(table) - len(counts) < width:
+        return -math.inf, None
+    origin = find_origin(table)
+    resolved = resolved_moments(table, "pooled", partition.codes, len(counts), None, origin)
+    if resolved.ranks[0] < width:
+        return -math.inf, None
+    with serial_blas():
+        own = resolved.coordinates()  # a shear changes neither result
+        moments = resolved.moments._replace(origins=own.origins, offsets=own.offsets)
+        spread = moments.centred(moments.shares)[1] * np.sqrt(counts)[:, None]
+        upper = own.factors[0][:, own.kept[0]]
+        whitened = scipy.linalg.solve_triangular(upper, spread[:, own.kept[0]].T, trans="T")
+    log_pivots = np.log(np.abs(upper.diagonal())) - math.log(moments.scale)
+    return 2 * float(log_pivots.sum()), float(np.square(whitened).sum())
+
+
+def _invariants(partition: Partition, within: Array, spread: Array) -> tuple[float, float | None]:
+    """log det W and tr(W^-1 B), which is None if W is singular."""
+    if not within.diagonal().all():
+        return -math.inf, None
+    with serial_blas():
+        scales, values, vectors = unit_diagonal_eigh(within)
+        whitened = spread / scales @ vectors.T
+    if values[0] < FAINT:
+        return _invariants_by_rows(partition)
+    log_scales = np.log(scales) - math.log(partition.scale)
+    log_determinant = np.log(values).sum() + 2 * log_scales.sum()
+    return float(log_determinant), float((np.square(whitened) / values).sum())
+
+
 def scatter_criteria(
     X: ArrayLike, labels: ArrayLike, *, ignore_label: Any = AUTO
 ) -> ScatterCriteria:
@@ -95,18 +132,13 @@ def scatter_criteria(
     (4.0, 4.0, 25.0)
     """
     partition = Partition(X, labels, ignore_label)
-    log_determinant, ratio = -math.inf, None
     with serial_blas():
         within, spread = _within(partition), partition.spread_means()
         least = np.minimum(within.diagonal(), np.square(spread).sum(axis=0))
         if partition.sharpen(least, partition.column_sizes()):
             within, spread = _within(partition), partition.spread_means()
         between = spread.T @ spread
-        scales, values, vectors = unit_diagonal_eigh(within)
-        if not is_singular(values):
-            log_scales = np.log(scales) - math.log(partition.scale)
-            log_determinant = float(np.log(values).sum() + 2 * log_scales.sum())
-            ratio = float((np.square(spread / scales @ vectors.T) / values).sum())
+    log_determinant, ratio = _invariants(partition, within, spread)
     within, between = partition.unscaled(within), partition.unscaled(between)
     traces = float(np.trace(within)), float(np.trace(between))
     return ScatterCriteria(within, between, *traces, log_determinant, ratio)
