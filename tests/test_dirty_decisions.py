@@ -70,6 +70,14 @@ def test_folds_are_stratified_whatever_the_units_and_order(kind):
         assert_array_equal(splits_for(None, other, y, {})[0][1], splits[0][1])
 
 
+@pytest.mark.parametrize("kind", dirty.KINDS)
+def test_the_false_alarm_rate_holds_on_dirty_rows(kind):
+    X, y = dirty.labelled(kind, 6000, 4)
+    rule = DecisionRule(**ALARM).fit(X[::2], y[::2])
+    least = 0.01 if kind == "repeats" else 0.065  # a third of those rows tie, on the safe side
+    assert least < rates(rule, X[1::2], y[1::2])[0] < 0.135
+
+
 def test_classes_may_have_fewer_rows_than_there_are_folds():
     X, y = np.array([[0], [1], [2], [3], [10], [11], [12], [13]]), np.arange(8) // 4
     assert DecisionRule(GaussianNB(), "minimax").fit(X, y).score(X, y) == 1

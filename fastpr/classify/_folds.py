@@ -17,7 +17,8 @@ from fastpr.distance._duplicates import first_equals
 Splits = list[tuple[Array, Array]]
 _FOLDS = 5
 _MOST_DISPUTED = 0.02  # the share of repeats whose class may differ, if repeats are copies
-_COMMON = 0.2  # a row that makes up more of its class will recur among new rows too
+_MOST_SHARE = 0.2  # of a class's repeated rows, that the copies of one row make up
+_MOST_MULTIPLE = 5  # of the usual number of copies in that class
 _LEAST_ROOM = 10  # possible rows for each distinct one, if rows are not to repeat by chance
 _SAMPLE_ROWS = 1000
 
@@ -37,6 +38,18 @@ def _repeat_by_chance(table: Array, distinct: Array) -> bool:
     return table.shape[1] > 1 and room < math.log(_LEAST_ROOM * len(distinct))
 
 
+def _are_common(firsts: Array, codes: Array) -> Array:
+    """Which originals repeat far more than others, as fill rows do. New rows will have them too."""
+    sizes = np.bincount(firsts, minlength=len(firsts))
+    repeated = np.flatnonzero(sizes > 1)
+    is_common = np.zeros(len(firsts), bool)
+    for code in np.unique(codes[repeated]):
+        own = repeated[codes[repeated] == code]
+        most = min(_MOST_SHARE * sizes[own].sum(), _MOST_MULTIPLE * np.median(sizes[own]))
+        is_common[own] = sizes[own] > most
+    return is_common
+
+
 def _originals(X: Any, codes: Array) -> Array:
     """For each row, the first of which it is a copy, or else itself.
 
@@ -53,8 +66,7 @@ def _originals(X: Any, codes: Array) -> Array:
         return rows
     if _repeat_by_chance(table, np.flatnonzero(firsts == rows)):
         return rows
-    is_common = np.bincount(firsts)[firsts] > _COMMON * np.bincount(codes)[codes]
-    return np.where(is_common, rows, firsts)
+    return np.where(_are_common(firsts, codes)[firsts], rows, firsts)
 
 
 def _dealt(codes: Array, originals: Array, n_folds: int) -> Splits:
