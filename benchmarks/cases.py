@@ -5,6 +5,7 @@ from typing import NamedTuple
 from benchmarks.class_jobs import Bayes, Classify, Confusion, Regress, Wrapper
 from benchmarks.command_jobs import Command
 from benchmarks.datasets import describe, load, load_labelled
+from benchmarks.dirty_jobs import Dirty
 from benchmarks.feature_jobs import (
     Components,
     Discriminants,
@@ -175,4 +176,23 @@ CASES = {
     "hopfield-one-tour": Case(Salesman(1), (10, 2), F64, 5),
     "hopfield-large-tour": Case(Salesman(1), (30, 2), F64, 5),
     "command-1Mx16": Case(Command(8), (1_000_000, 16), F64, 3),
+    **{
+        f"dirty-{name}-{kind}": Case(Dirty(job, kind), shape, F64, 0.33)
+        for name, job, shape, kinds in [
+            ("lloyd", Lloyd(8), (400_000, 8), ["fill_in_cells", "tight_and_far"]),
+            ("average", Linkage("average"), (50_000, 3), ["fill_in_one_column"]),
+            ("ward", Linkage("ward"), (200_000, 3), ["fill_in_one_column", "tight_and_far"]),
+            ("mahalanobis", Cdist(3000, "mahalanobis"), (6000, 20), ["timestamps"]),
+            ("pca", Components(8), (1_000_000, 32), ["timestamps", "fill_in_rows"]),
+            ("bayes", Bayes("full"), (1_000_000, 32), ["timestamps", "fill_in_rows"]),
+            (
+                "select",
+                Select(8, "fisher", "floating"),
+                (20_000, 40),
+                ["timestamps", "fill_in_rows"],
+            ),
+            ("regress", Regress(1), (1_000_000, 32), ["timestamps", "fill_in_rows"]),
+        ]
+        for kind in kinds
+    },
 }

@@ -21,6 +21,7 @@ CONTESTANTS = {
     "dask_ml": "dask-ml",
     "unpruned": "fastpr, unpruned passes",
     "in_memory": "fastpr, in memory",
+    "clean": "fastpr, on clean rows",
     "fastcluster": "fastcluster",
     "fastcluster_vector": "fastcluster `linkage_vector`",
 }

@@ -14,61 +14,61 @@ YEAR = 365 * 86400
 DIGITS = 200  # enough for the squares of a fill value and of unit noise in one sum
 
 
-def _plain(rng, n, d):
+def plain(rng, n, d):
     """A few overlapping groups, so that there is something to find."""
     return rng.normal(size=(n, d)) + 2 * rng.normal(size=(4, d))[rng.integers(4, size=n)]
 
 
 def fill_in_one_column(rng, n, d):
-    X = _plain(rng, n, d)
+    X = plain(rng, n, d)
     X[rng.random(n) < 0.3, 0] = NETCDF_FILL
     return X
 
 
 def fill_in_cells(rng, n, d):
-    X = _plain(rng, n, d) + 20
+    X = plain(rng, n, d) + 20
     X[rng.random((n, d)) < 0.04] = 1e20
     return X
 
 
 def fill_in_rows(rng, n, d):
-    X = _plain(rng, n, d)
+    X = plain(rng, n, d)
     X[rng.choice(n, 1 + n // 200, replace=False)] = 999999999
     return X
 
 
 def timestamps(rng, n, d):
     """The first two columns are the start and the end of a short event, in Unix seconds."""
-    X = _plain(rng, n, d)
+    X = plain(rng, n, d)
     X[:, 0] = 1.7e9 + YEAR * rng.random(n)
     X[:, 1:2] = X[:, :1] + 20 + 3 * X[:, 1:2]
     return X
 
 
 def mixed_scales(rng, n, d):
-    return _plain(rng, n, d) * rng.permutation(np.logspace(-9, 9, d))
+    return plain(rng, n, d) * rng.permutation(np.logspace(-9, 9, d))
 
 
 def nearly_collinear(rng, n, d):
-    X = _plain(rng, n, d)
+    X = plain(rng, n, d)
     X[:, -1] = X[:, :-1].sum(axis=1) + 1e-7 * X[:, -1]
     return X
 
 
 def repeats(rng, n, d):
     """A third of the rows are equal, and the others come from a small pool."""
-    pool = _plain(rng, max(4 * d, n // 4), d)
+    pool = plain(rng, max(4 * d, n // 4), d)
     return pool[rng.integers(len(pool), size=n) * (rng.random(n) > 1 / 3)]
 
 
 def sorted_rows(rng, n, d):
-    X = _plain(rng, n, d)
+    X = plain(rng, n, d)
     X[:, 0] = np.exp(X[:, 0])
     return X[np.argsort(X[:, 0])]
 
 
 def tight_and_far(rng, n, d):
-    return 1e6 * rng.normal(size=(3, d))[rng.integers(3, size=n)] + 1e-4 * _plain(rng, n, d)
+    return 1e6 * rng.normal(size=(3, d))[rng.integers(3, size=n)] + 1e-4 * plain(rng, n, d)
 
 
 GENERATORS = {
@@ -111,7 +111,7 @@ def labelled(kind, n, d, n_classes=2, seed=0):
 
 def large_integers(n, d, seed=0):
     """Small whole numbers, and the same as int64 with two columns moved past float64's reach."""
-    small = np.rint(10 * _plain(np.random.default_rng(seed), n, d)).astype(np.int64)
+    small = np.rint(10 * plain(np.random.default_rng(seed), n, d)).astype(np.int64)
     origin = np.zeros(d, np.int64)
     origin[0], origin[-1] = NANOSECONDS + 77, -3 * NANOSECONDS - 5
     return small, small + origin

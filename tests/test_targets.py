@@ -22,6 +22,8 @@ KERNEL_TESTS = [
     "tests/test_hopfield.py",
     "tests/test_perceptron.py",
     "tests/test_mlp.py",
+    "tests/test_dirty_trees.py",
+    "tests/test_dirty_classes.py",
 ]
 # One metric for each kind of term, and no test that repeats another with more data.
 QUICK = (
@@ -31,6 +33,8 @@ QUICK = (
     " or every_shape or whole_numbers or equals_exhaustive or toggles or do_not_wrap"
     " or associator or for_the_screen or relaxes_alike or oracles_steps or marquardt"
     " or (fast_wrappers and floating and tied) or (finite_differences and softmax) or fruit"
+    " or (year_of and (neighbours or without_a_matrix or wide_rows)) or near_tie or quickest_form"
+    " or (duration_is_found and full)"
 )
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
 # Elsewhere LLVM ignores this feature, so the tiles have ARM's shape in the host's plainest code.
