@@ -263,6 +263,14 @@ def test_two_timestamps_are_selected_among_redundant_columns(rng, search):
     assert error_bounds(X[:, :2], y) == pytest.approx(error_bounds(plain, y), rel=1e-6)
 
 
+@pytest.mark.parametrize("name", ["pillai", "bhattacharyya"])
+def test_a_multiple_of_a_timestamp_adds_nothing_beside_both(rng, name):
+    plain, y = events(rng)
+    X = np.column_stack([plain.cumsum(axis=1), 0.3 * plain[:, 0], 0.7 * plain.sum(axis=1)])
+    history = select(X, y, 4, name, "forward", include=[0, 1]).history
+    assert_allclose(history["score"], separability(plain, y, name), rtol=1e-6)
+
+
 def test_a_hopeless_bound_does_not_advise_dropping_a_timestamp(rng):
     plain, y = events(rng, 400)
     X = np.column_stack([plain.cumsum(axis=1), rng.normal(size=(400, 32))])

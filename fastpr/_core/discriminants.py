@@ -211,23 +211,24 @@ class Subspace(NamedTuple):
 
 
 class Shear(NamedTuple):
-    """weights x, summed in twice the precision (Ogita, Rump and Oishi's Dot2), skipping zeros.
+    """Sparse weights times x, summed in twice the precision (Ogita, Rump and Oishi's Dot2).
 
     Huge terms that cancel to within `tolerance` of their size are replaced by the centre's.
     """
 
     centre: Field  # it is not subtracted, because that would round the terms
-    weights: Field  # (outputs, features)
+    weights: Field  # those that are not zero, output by output
     constants: Field  # the centre's outputs
     tolerance: Field  # (1,)
+    features: Field  # of each weight
+    starts: Field  # of each output's weights, and then the end
 
     def _terms(self, panel: Memory, output: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """For each weight that is not zero: the rows' values, the centre's, and the weight."""
-        width, lanes = self.weights.shape[1], panel_lanes(panel)
-        for feature in loop(0, width):
-            weight = self.weights[output * width + feature]
-            with when(weight.differs(0)):
-                yield panel.load(feature * lanes, lanes), self.centre[feature], weight
+        """For each of its weights: the rows' values, the centre's, and the weight."""
+        lanes = panel_lanes(panel)
+        for at in loop(self.starts[output], self.starts[output + 1]):
+            feature = self.features[at]
+            yield panel.load(feature * lanes, lanes), self.centre[feature], self.weights[at]
 
     def _without_rounding(self, panel: Memory, output: Value, total: Value, size: Value) -> Value:
         rest = Variable(full(self.constants[output], F64, total.lanes))
@@ -239,7 +240,7 @@ class Shear(NamedTuple):
 
     def evaluate(self, panel: Memory, out: Memory) -> None:
         lanes = panel_lanes(panel)
-        for output in loop(0, self.weights.shape[0]):
+        for output in loop(0, self.constants.size):
             total, lost, size = (Variable(full(0, F64, lanes)) for _ in range(3))
             usual = Variable(full(0, F64))
             for values, centre, weight in self._terms(panel, output):
@@ -374,8 +375,9 @@ def evaluate(
     An error numbers the rows from `start`.
     """
     count, width = len(model.constants), rows.shape[1]
-    if not width == model.centre.shape[-1] == model.weights.shape[-1]:
-        raise ValueError(f"X has {width} features, but the model has {model.weights.shape[-1]}")
+    expected = (model.centre if isinstance(model, Shear) else model.weights).shape[-1]
+    if not width == model.centre.shape[-1] == expected:
+        raise ValueError(f"X has {width} features, but the model has {expected}")
     if is_dask(rows):
         from fastpr._core.dask_arrays import map_rows
 
@@ -384,7 +386,8 @@ def evaluate(
     n_rows, n_labels = (0, len(rows)) if mode == LABELS else (len(rows), 0)
     require_memory(n_rows * count * np.dtype(dtype).itemsize, "the result", "Pass fewer rows.")
     out, labels, failed = np.empty((n_rows, count), dtype), np.empty(n_labels, np.intp), np.zeros(1)
-    row_cost = 1 + (model.weights.size + 12 * (width + count)) / 60
+    operations = model.weights.size * (8 if isinstance(model, Shear) else 1)
+    row_cost = 1 + (operations + 12 * (width + count)) / 60
     task_rows = math.ceil(_TASK_COST / row_cost / PANEL_32) * PANEL_32
     stored = single_pass_type(rows) if isinstance(model, Linear) else storage_type(rows)
     stored = stored if origin is None else FLOAT64

@@ -43,21 +43,23 @@ class Anchor(NamedTuple):
     sizes: Array
 
 
-def _distinct_median(column: Array) -> float:
-    """A fill value counts once, however many rows have it."""
-    values = np.unique(column)
-    return float(values[(len(values) - 1) // 2])
+def distinct_medians(table: Array) -> Array:
+    """Of each column, in which a fill value counts once, however many rows have it."""
+    ordered = np.sort(table, axis=0)
+    ranks = np.zeros(table.shape, np.intp)
+    np.cumsum(ordered[1:] != ordered[:-1], axis=0, out=ranks[1:])
+    return ordered[(ranks >= ranks[-1] // 2).argmax(axis=0), np.arange(table.shape[1])]
 
 
 def anchor_of(sample: Array) -> Anchor:
     """A real row is best, because it obeys every relation that holds among the columns."""
-    sizes = np.array([_distinct_median(column) for column in np.abs(sample).T])
+    sizes = distinct_medians(np.abs(sample))
     is_huge = (np.abs(sample) > _HUGE * sizes) & (sizes > 0)
     reaches = (np.abs(sample) / np.where(sizes > 0, sizes, np.inf)).max(axis=1)
     best = np.lexsort((reaches, is_huge.sum(axis=1)))[0]
     row = sample[best].copy()
     for column in np.flatnonzero(is_huge[best]):
-        row[column] = _distinct_median(sample[~is_huge[:, column], column])
+        row[column] = distinct_medians(sample[~is_huge[:, column], column, None])[0]
     return Anchor(row, sizes)
 
 
@@ -74,7 +76,10 @@ def sheared(
     Where a row's huge values cancel to within `tolerance` of their size, they are replaced by the
     `anchor` row's, or else by zeros. An error numbers the rows from `start`.
     """
-    model = Shear(np.zeros(len(shear)), shear.T, np.zeros(shear.shape[1]), np.zeros(1))
+    width, count = shear.shape
+    outputs, features = np.divmod(np.flatnonzero(shear.T != 0), width)
+    places = features, outputs.searchsorted(np.arange(count + 1))
+    model = Shear(np.zeros(width), shear[features, outputs], np.zeros(count), np.zeros(1), *places)
     if anchor is not None:
         model = model._replace(centre=anchor, constants=evaluate(model, anchor[None])[0])
     model = model._replace(tolerance=np.array([tolerance]))

@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array
-from fastpr._core.linalg import unit_diagonals
+from fastpr._core.linalg import inverse_factors, unit_diagonals
 
 NEGLIGIBLE = 1e-8  # so little does not cure a singular covariance
 _LEAST, _MOST = 0.05, 0.5  # for a singular covariance
@@ -45,7 +45,7 @@ def _default_amounts(evidence: Evidence) -> tuple[Array, Array]:
     return singular, _FOR_FEW_ROWS * lack.clip(0, 1) * (evidence.width > 1)
 
 
-def _pressed(sphere: Array, covariances: Array, evidence: Evidence) -> Array:
+def _pressed(sphere: Array | None, covariances: Array, evidence: Evidence) -> Array | None:
     """The sphere, giving way to the pooled covariance where that is far the narrower.
 
     Along an axis whose pooled variance is v times the sphere's, it is v + (1 - v) h^2 times that,
@@ -58,13 +58,13 @@ def _pressed(sphere: Array, covariances: Array, evidence: Evidence) -> Array:
         return sphere
     # Marchenko and Pastur's lower edge says how far sampling alone can narrow a direction.
     k = _NARROWER / (1 - math.sqrt(len(varying) / spare_rows)) ** 2
+    target = np.eye(len(pooled)) if sphere is None else sphere.copy()
     block = np.ix_(varying, varying)
-    pooled = pooled[block]
-    scales, both = unit_diagonals(sphere[block] + k * pooled)
+    pooled, sphere = pooled[block], target[block]
+    scales, both = unit_diagonals(sphere + k * pooled)
     factor = scipy.linalg.cho_factor(both, check_finite=False)
     h = scipy.linalg.cho_solve(factor, k * pooled / scales[:, None]) / scales[:, None]
-    target = sphere.copy()
-    target[block] = pooled + h.T @ (sphere[block] - pooled) @ h
+    target[block] = pooled + h.T @ (sphere - pooled) @ h
     return target
 
 
@@ -73,8 +73,8 @@ def _sizes(covariances: Array, target: Array | None, n_columns: int) -> Array:
     if target is None:
         sizes = np.einsum("cii->c" if covariances.ndim == 3 else "ci->c", covariances)
     else:
-        scales, unit = unit_diagonals(target)
-        sizes = np.einsum("ij,cij->c", np.linalg.inv(unit) / scales / scales[:, None], covariances)
+        root = inverse_factors(target[None])[0]
+        sizes = np.tensordot(covariances, root.T @ root, 2)
     return np.where(sizes > 0, sizes / n_columns, 1)
 
 
@@ -83,7 +83,8 @@ def shrunk(
 ) -> tuple[Array, Array]:
     """Each moved toward a target of its own size, and by how much.
 
-    None moves those that are singular or have few rows, and 0 only the singular ones.
+    A `shrinkage` of None moves those that are singular or have few rows, and 0 only the singular
+    ones. A `sphere` of None is the identity.
     """
     is_full = covariances.ndim == 3
     amounts = np.full(len(covariances), shrinkage or 0.0)
@@ -96,10 +97,9 @@ def shrunk(
     if not is_full:
         sizes = _sizes(covariances, None, evidence.n_columns)
         return covariances * (1 - amounts[:, None]) + (amounts * sizes)[:, None], amounts
-    target = np.eye(covariances.shape[1]) if sphere is None else sphere
-    if is_chosen:
-        target = _pressed(target, covariances, evidence)
-    sizes = _sizes(covariances, target if is_chosen else sphere, evidence.n_columns)
+    target = _pressed(sphere, covariances, evidence) if is_chosen else sphere
+    sizes = _sizes(covariances, target, evidence.n_columns)
+    target = np.eye(covariances.shape[1]) if target is None else target
     if is_chosen and (amounts * evidence.weights).any():
         # A covariance that only just has full rank would lose every row to a shrunk one.
         for at in np.flatnonzero(amounts < _LEAST):

@@ -1,7 +1,7 @@
 """Each cluster's weighted sum of rows, kept up to date from the rows that moved.
 
 Sums are pairs of float64 (Knuth's two-sum), so a mean is rounded once. A pair cannot hold a fill
-value beside the last digits of ordinary ones, so a third number adds up exactly what it loses. When
+value beside the last digits of ordinary ones, so a third number bounds what it has lost. When
 the large rows have left and that loss shows, the cluster is summed again from its rows.
 
 A task takes rows in order, and owns either some clusters or a fixed share of the rows, so threads
@@ -48,6 +48,7 @@ _ROW_TASKS = 8
 _AHEAD = 6  # moved rows are scattered, so each is fetched this many turns early
 _PARTS = 3  # of a sum: high, low and lost
 _PADDING = 8  # a multiple of every CPU's lanes, so that totals can travel between machines
+_ROUNDING = 2.0**-53  # the most that one addition loses, of its result
 _MOST_LOST = 2.0**-56  # of a sum
 
 
@@ -85,12 +86,12 @@ def _accumulate(
     if lost_before is not None:
         lost += lost_before
     if residue is not None:
-        error, dropped = two_sum(error, residue)
-        lost += abs(dropped)
-    low, dropped = two_sum(sums.load(at + padded, LANES_64), error)
+        error += residue
+        lost = muladd(abs(error), _ROUNDING, lost)
+    low = sums.load(at + padded, LANES_64) + error
     sums.store(at, high)
     sums.store(at + padded, low)
-    sums.store(at + 2 * padded, lost + abs(dropped))
+    sums.store(at + 2 * padded, muladd(abs(low), _ROUNDING, lost))
 
 
 def _add_row(

@@ -11,6 +11,7 @@ import numpy as np
 import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array
+from fastpr._core.class_moments import ClassMoments
 from fastpr._core.resolved import Resolved, scatter_weights
 from fastpr._core.shears import ShearSearch
 from fastpr.features._forms import class_pairs, pair_weights
@@ -86,6 +87,15 @@ class FactoredClasses:
             usual = np.minimum(deviations, resolved.anchor.sizes * resolved.moments.scale)
             is_member |= weights * usual[:, None] > _MARGIN * rounding.after(flat)
         return is_member[self._places(start)]
+
+    def without_rounding(self, basis: Array) -> ClassMoments:
+        """The moments in a basis, with zeros for any column in which a class has only rounding."""
+        moments = self.resolved.under(basis)
+        variances = moments.scatters.diagonal(0, 1, 2) / self._weights[:, None]
+        is_real = variances.min(axis=0) > self.resolved.rounding().after(basis) ** 2
+        scatters = moments.scatters * is_real * is_real[:, None]
+        origins, offsets = moments.origins * is_real, moments.offsets * is_real
+        return moments._replace(origins=origins, offsets=offsets, scatters=scatters)
 
     def _between(self, covariance: Covariance) -> float:
         gaps = self.resolved.under(covariance.shear).centred(self._priors)[1]

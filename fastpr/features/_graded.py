@@ -24,6 +24,7 @@ from fastpr._core.shears import (
 from fastpr._core.staged import StagedModel, plain_stages
 
 _EVEN = 1e-5  # singular values within this ratio keep eleven digits in any method
+_GRADED = 1e-7  # and within this nine, so that Jacobi's slower method is not needed
 
 
 class Axes(NamedTuple):
@@ -61,9 +62,9 @@ def product_svd(left: Array, right: Array | None = None) -> tuple[Array, Array, 
     rows = upper[:rank, order.argsort()]
     if right is not None:
         rows = rows @ (right / np.where(lengths > 0, lengths, 1)[:, None])
-    if not rank or sizes[rank - 1] > _EVEN * sizes[0]:
+    if not rank or sizes[rank - 1] > _GRADED * sizes[0]:
         mixes, roots, directions = np.linalg.svd(rows, full_matrices=False)
-        if not rank or roots[-1] > _EVEN * roots[0]:
+        if not rank or roots[-1] > _GRADED * roots[0]:
             return turn[:, :rank] @ mixes, roots, directions
     mixes, roots, directions = _jacobi_svd(rows)
     return turn[:, :rank] @ mixes, roots, directions

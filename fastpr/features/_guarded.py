@@ -22,7 +22,7 @@ from fastpr._core.linalg import FAINT
 from fastpr._core.shears import ShearSearch
 from fastpr._core.threads import serial_blas
 from fastpr.features._by_factors import FactoredClasses, SingularError
-from fastpr.features._criteria import Swept, UnboundedError
+from fastpr.features._criteria import Criterion, Swept, UnboundedError
 from fastpr.features._forms import SCATTER_FORMS, Walker
 from fastpr.features._sweep import Form
 
@@ -67,23 +67,30 @@ class Guarded(Swept):
         return scores
 
     def toggled(self, subsets: Array, candidates: Array) -> Array:
-        walked = self._walk(self.independent(subsets), True)
-        scores = walked[:, 1:]
+        independent = self.independent(subsets)
+        walked = self._walk(independent, True)
+        if self._sheared and math.isnan(greatest(walked)):
+            self._try_shears(independent, walked)
+        if len(self._relations):
+            self._keep_spans(subsets, walked)
+        scores = np.where(candidates, walked[:, 1:], -math.inf)
+        if math.isnan(greatest(scores)):
+            is_unscored = np.isnan(walked[:, 0])
+            if is_unscored.any() and self._learns_from(subsets[is_unscored]):
+                return self.toggled(subsets, candidates)
+            doubted = np.isnan(scores)
+            scores[doubted] = Criterion.toggled(self, subsets, doubted)[doubted]
+        return scores
+
+    def _keep_spans(self, subsets: Array, walked: Array) -> None:
+        """To complete a relation, or to drop a column of a whole one, leaves the score as it is."""
         is_near = (self._relations & ~subsets.any(axis=0)).sum(axis=1) <= 1
         for relation in self._relations[is_near]:
-            # To complete a relation, or to drop a column of a whole one, leaves the span as it is.
             members = np.flatnonzero(relation)
             is_absent = ~subsets[:, members]
             absent = is_absent.sum(axis=1, keepdims=True)
             is_same = (absent == 0) | ((absent == 1) & is_absent)
-            scores[:, members] = np.where(is_same, walked[:, :1], scores[:, members])
-        scores = np.where(candidates, scores, -math.inf)
-        if math.isnan(greatest(scores)):
-            if np.isnan(walked[:, 0]).any() and self._learns_from(subsets[np.isnan(walked[:, 0])]):
-                return self.toggled(subsets, candidates)
-            doubted = np.isnan(scores)
-            scores[doubted] = super(Swept, self).toggled(subsets, doubted)[doubted]
-        return scores
+            walked[:, 1 + members] = np.where(is_same, walked[:, :1], walked[:, 1 + members])
 
     def whole(self) -> float:
         """The score of all the columns."""
@@ -101,17 +108,34 @@ class Guarded(Swept):
 
     def _learns_from(self, subsets: Array) -> bool:
         """Whether the first subset shows new relations."""
-        count, subset = len(self._relations), self.independent(subsets[:1])[0]
-        if not self._has_shear_for(subset):
-            self._examine(subset)
+        count, subset = len(self._relations), self.independent(subsets[:1])
+        if not self._serving(subset).any():
+            self._examine(subset[0])
         return len(self._relations) > count
 
-    def _has_shear_for(self, subset: Array) -> bool:
-        return any(subset[np.frombuffer(key, np.bool_)].all() for key in self._sheared)
+    def _serving(self, subsets: Array) -> Array:
+        """For each shear and subset, whether the subset has all the columns that it draws on."""
+        sources = np.frombuffer(b"".join(self._sheared), np.bool_).reshape(-1, self.width)
+        return ~(sources @ ~subsets.T)
+
+    def _try_shears(self, subsets: Array, walked: Array) -> None:
+        """Fill in what is NaN in the result of a walk, where a shear serves."""
+        serving = self._serving(subsets)
+        for (key, walker), is_served in zip(self._sheared.items(), serving, strict=True):
+            rows = np.flatnonzero(is_served)
+            if not len(rows):
+                continue
+            rows = rows[np.isnan(walked[rows]).any(axis=1)]
+            if len(rows):
+                found = walker.walk(subsets[rows], walked.shape[1] > 1)
+                if walked.shape[1] > 1:  # it does not hold without one of those columns
+                    found[:, 1:][:, np.frombuffer(key, np.bool_)] = math.nan
+                walked[rows] = np.where(np.isnan(walked[rows]), found, walked[rows])
 
     def _from_rows(self, subsets: Array) -> Array:
-        scores = np.full(len(subsets), math.nan)
-        self._try_shears(subsets, scores, list(self._sheared))
+        walked = np.full((len(subsets), 1), math.nan)
+        scores = walked[:, 0]
+        self._try_shears(subsets, walked)
         for at in np.flatnonzero(np.isnan(scores)):
             if not math.isnan(scores[at]):
                 continue
@@ -119,18 +143,11 @@ class Guarded(Swept):
             if key not in self._known and self._examine(subsets[at], subsets[at:]):
                 left = np.isnan(scores)
                 subsets = self.independent(subsets)
-                scores[left] = self._walk(subsets[left], False)[:, 0]
-                self._try_shears(subsets, scores, list(self._sheared))
+                walked[left] = self._walk(subsets[left], False)
+                self._try_shears(subsets, walked)
             if math.isnan(scores[at]):
                 scores[at] = self._by_factors(subsets[at])
         return scores
-
-    def _try_shears(self, subsets: Array, scores: Array, keys: list[bytes]) -> None:
-        """Fill in the scores that are NaN, where a shear serves."""
-        for key in keys:
-            is_served = np.isnan(scores) & subsets[:, np.frombuffer(key, np.bool_)].all(axis=1)
-            if is_served.any():
-                scores[is_served] = self._sheared[key].walk(subsets[is_served], False)[:, 0]
 
     def _examine(self, subset: Array, upcoming: Array | None = None) -> bool:
         """Remember the subset's relations or else its shear, and give whether any is new."""
@@ -167,7 +184,7 @@ class Guarded(Swept):
             del self._sheared[next(iter(self._sheared))]
         classes, start = self._rows.factored(np.arange(self.width))
         with serial_blas():
-            moments = classes.resolved.under(classes.pooled(start, has_means, sources).shear)
+            moments = classes.without_rounding(classes.pooled(start, has_means, sources).shear)
         self._sheared[key] = Walker(form_of(moments)._replace(faint=FAINT))
         return True
 

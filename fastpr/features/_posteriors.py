@@ -105,14 +105,14 @@ class SubsetGaussians:
         """
         with serial_blas():
             found = self.updates(members, others)
-        if found is None or not found[1].any():
-            return np.zeros(len(others), np.bool_), iter(())
+            if found is None or not found[1].any():
+                return np.zeros(len(others), np.bool_), iter(())
+            level = np.linalg.slogdet(found[0])[1] / 2
         (inverse, is_regular, pivots, slopes), count = found, len(members)
         columns = np.concatenate([members, others[is_regular]])
         gains, is_dropped = self._gains[:, None, columns], pivots[0] < 0
         logs = np.log(gains)
-        with serial_blas():
-            level = np.linalg.slogdet(inverse)[1] / 2 + logs[:, 0, :count].sum(axis=1)
+        level += logs[:, 0, :count].sum(axis=1)
         levels = self._log_priors + level[:, None, None] - np.log(np.abs(pivots))[:, None] / 2
         levels += np.where(is_dropped, -logs[..., count:], logs[..., count:])
 

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import _safe_indexing, get_tags
 
-from fastpr._core.checks import Array, as_table, frozen
-from fastpr._core.column_names import require_numeric_columns
+from fastpr._core.checks import Array, as_floats, as_table, finite_extent, frozen, storage_type
 from fastpr._core.dask_input import is_lazy
 from fastpr._core.estimator import Estimator
 from fastpr._core.frames import frame_library
@@ -113,10 +112,10 @@ class FeatureSelector(SelectorMixin, Estimator):
         return super().transform(X)
 
     def _of_mixed(self, X: Any) -> Any:
-        """scikit-learn would take dates for numbers, and round large integers beside floats."""
+        """scikit-learn would name no column, take dates for numbers and round large integers."""
         table = as_table(X, "X")
         if isinstance(self.criterion, str):
-            require_numeric_columns(table, "X")
+            finite_extent(as_floats(table, storage_type(table), "X"), "X")
         chosen = super().transform(X)
         if table.dtype != EXACT_MIXTURE:
             return chosen
