@@ -3,7 +3,7 @@
 import copy
 import functools
 import pickle
-from itertools import combinations
+from itertools import combinations, permutations
 
 import dask.array as da
 import numpy as np
@@ -269,6 +269,9 @@ def test_a_multiple_of_a_timestamp_adds_nothing_beside_both(rng, name):
     X = np.column_stack([plain.cumsum(axis=1), 0.3 * plain[:, 0], 0.7 * plain.sum(axis=1)])
     history = select(X, y, 4, name, "forward", include=[0, 1]).history
     assert_allclose(history["score"], separability(plain, y, name), rtol=1e-6)
+    for order in permutations(range(4)):
+        found = select(X[:, order], y, 2, name, "backward")
+        assert found.score == pytest.approx(separability(plain, y, name), rel=1e-6)
 
 
 def test_a_hopeless_bound_does_not_advise_dropping_a_timestamp(rng):

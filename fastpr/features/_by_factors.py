@@ -64,29 +64,27 @@ class FactoredClasses:
     def pooled(self, start: Array, has_means: bool, sources: Array | None = None) -> ShearSearch:
         return self.mixture(start, self._shares, has_means, sources)
 
-    def _deviations(self) -> Array:
-        """Of each column, over all the classes."""
-        moments = self.resolved.moments
-        within = np.einsum("cii->i", moments.scatters) / moments.weights.sum()
-        return np.sqrt(within + self._priors @ moments.centred(self._priors)[1] ** 2)
-
-    def _places(self, start: Array) -> Array:
-        return start[: self.resolved.width].argmax(axis=0)
-
     def terms(self, shear: Array, start: Array) -> Array:
         """The deviation of each column of `start` as a term of each sheared column."""
-        sizes = np.abs(shear[: self.resolved.width]) * self._deviations()[:, None]
-        return sizes[self._places(start)]
+        moments, width = self.resolved.moments, self.resolved.width
+        within = np.einsum("cii->i", moments.scatters) / moments.weights.sum()
+        deviations = np.sqrt(within + self._priors @ moments.centred(self._priors)[1] ** 2)
+        return (np.abs(shear[:width]) * deviations[:, None])[start[:width].argmax(axis=0)]
 
-    def members(self, flat: Array, start: Array) -> Array:
-        """Flags of the columns of `start` in each constant mix. A term of rounding is not one."""
-        resolved, weights = self.resolved, np.abs(flat[: self.resolved.width])
-        rounding, deviations = resolved.rounding(), self._deviations()
-        is_member = weights * deviations[:, None] > _MARGIN * rounding.overall @ weights
-        if resolved.anchor is not None:  # beside fill values, the other rows decide too
-            usual = np.minimum(deviations, resolved.anchor.sizes * resolved.moments.scale)
-            is_member |= weights * usual[:, None] > _MARGIN * rounding.after(flat)
-        return is_member[self._places(start)]
+    def relations(self, total: ShearSearch, start: Array) -> Array:
+        """For each mix that is constant, flags of the columns of `start` that it cannot do without.
+
+        It can do without one whose term adds only rounding to what the other columns give.
+        """
+        places, kept = start[: self.resolved.width].argmax(axis=0), total.kept
+        flat = total.null_vectors()
+        whitener = scipy.linalg.solve_triangular(
+            total.factor[:, kept], total.shear[places[kept]][:, kept].T, trans="T"
+        )
+        own_deviations = np.full(len(places), math.inf)
+        own_deviations[kept] = 1 / np.linalg.norm(whitener, axis=0)
+        least = _MARGIN * self.resolved.rounding().after(flat) / own_deviations[:, None]
+        return (np.abs(flat[places]) > least).T
 
     def without_rounding(self, basis: Array) -> ClassMoments:
         """The moments in a basis, with zeros for any column in which a class has only rounding."""

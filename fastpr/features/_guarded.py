@@ -19,7 +19,6 @@ import numpy as np
 from fastpr._core.checks import Array, greatest
 from fastpr._core.class_moments import ClassMoments
 from fastpr._core.linalg import FAINT
-from fastpr._core.shears import ShearSearch
 from fastpr._core.threads import serial_blas
 from fastpr.features._by_factors import FactoredClasses, SingularError
 from fastpr.features._criteria import Criterion, Swept, UnboundedError
@@ -159,19 +158,13 @@ class Guarded(Swept):
         with serial_blas():
             total = classes.pooled(start, True)
             if len(total.kept) < len(columns):
-                self._note_relations(classes, total, start, columns)
+                relations = np.zeros((len(columns) - len(total.kept), self.width), np.bool_)
+                relations[:, columns] = classes.relations(total, start)
+                self._relations = np.concatenate([self._relations, relations])
                 return True
             has_means = not np.array_equal(total.shear, start)
             found = total if has_means else classes.pooled(start, False)
         return self._note_shear(classes.terms(found.shear, start), columns, has_means)
-
-    def _note_relations(
-        self, classes: FactoredClasses, total: ShearSearch, start: Array, columns: Array
-    ) -> None:
-        flat = total.null_vectors()
-        relations = np.zeros((flat.shape[1], self.width), np.bool_)
-        relations[:, columns] = classes.members(flat, start).T
-        self._relations = np.concatenate([self._relations, relations[relations.any(axis=1)]])
 
     def _note_shear(self, terms: Array, columns: Array, has_means: bool) -> bool:
         is_main = (terms > _MAIN_SHARE * terms.max(axis=0)) & ~np.eye(len(terms), dtype=np.bool_)
