@@ -6,6 +6,8 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import cluster as reference
+from sklearn.datasets import make_blobs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -135,6 +137,23 @@ def test_rows_that_fill_empty_clusters_leave_no_trace():
 def test_the_default_tolerance_is_not_blinded(routed, kind, route):
     X = dirty.rows(kind, 600, 4)
     assert_converged(X, kmeans(routed(X, route), 14, random_state=0))
+
+
+@pytest.mark.parametrize(("width", "deviation"), [(1, 1), (1, 0.3), (2, 0.1), (10, 0.1)])
+def test_well_parted_blobs_stop_as_in_scikit_learn(width, deviation):
+    for seed in range(3):
+        X = make_blobs(1000, width, cluster_std=deviation, random_state=seed)[0]
+        found = KMeans(8, init=X[:8]).fit(X)
+        true = reference.KMeans(8, init=X[:8]).fit(X)
+        assert found.n_iter_ == true.n_iter_
+        assert_allclose(found.cluster_centers_, true.cluster_centers_, atol=1e-12)
+
+
+def test_one_modest_fill_value_does_not_blind_the_tolerance(rng):
+    X = rng.normal(size=(4000, 3))
+    X[-1] = -9999
+    found, true = (kmeans(X, 8, init=X[-8:], tol=tol) for tol in (1e-4, 0))
+    assert found.inertia == pytest.approx(true.inertia, rel=1e-3)
 
 
 def test_a_fill_value_of_no_weight_changes_no_stop(rng):
