@@ -66,6 +66,15 @@ def test_any_chunking_gives_one_machines_result(client, X, chunks):
     assert set(client.run(lambda: len(dask_blocks._MEMOS)).values()) == {0}
 
 
+def test_blocks_of_a_narrower_type_than_declared(client, X, rng):
+    weights = np.append(np.ones(500), rng.random(N - 500))
+    narrowed = da.from_array(weights, 500).map_blocks(
+        lambda block: block.astype(int) if (block == 1).all() else block, dtype=float
+    )
+    found = KMeans(5, init=X[:5]).fit(da.from_array(X, 1000), sample_weight=narrowed)
+    assert_same_model(found, KMeans(5, init=X[:5]).fit(X, sample_weight=weights))
+
+
 def test_unknown_chunk_sizes_weights_and_new_rows(client, X, rng):
     whole, weights = da.from_array(X, 1000), rng.random(np.sum(X[:, 0] > 0))
     rows, kept = whole[whole[:, 0] > 0], X[X[:, 0] > 0]

@@ -37,7 +37,7 @@ CHANGES = {
     "fewer columns": lambda block: block[..., 1:],
     "more columns": lambda block: np.hstack([block, block]),
     "more axes": lambda block: block[None],
-    "another type": lambda block: block.astype(np.float32),
+    "another type": lambda block: block.astype(complex),
 }
 
 
@@ -57,6 +57,20 @@ def test_a_block_that_is_not_as_declared_is_refused(name, change):
         lazy = getattr(make().fit(X, Y), method)(rows)
         with pytest.raises(ValueError, match="a block of X"):
             lazy.compute()
+
+
+def test_a_block_of_another_type_is_taken_only_if_no_digit_is_lost():
+    rows, narrow = changed(X, np.float32), X.astype(np.float32).astype(float)
+    found, true = (KMeans(3, init=X[:3]).fit(given) for given in (rows, narrow))
+    assert_allclose(found.cluster_centers_, true.cluster_centers_, rtol=1e-14, strict=True)
+    assert_array_equal(true.transform(rows).compute(), true.transform(narrow), strict=True)
+    for lossy in (
+        changed(X.astype(np.float32), lambda block: block.astype(float) / 3),
+        changed(Y[:, None], lambda block: block / 2),
+        changed(X, lambda block: block.astype(np.int64) + dirty.NANOSECONDS),
+    ):
+        with pytest.raises(ValueError, match="a block of X has dtype"):
+            kmeans(lossy, 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*(converge|max_iter)")
@@ -121,6 +135,21 @@ def test_work_upstream_is_done_once(monkeypatch, tmp_path, fit, share):
     assert_array_equal(found.centers[:, 1], true.centers[:, 1])
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+def test_work_upstream_of_prototypes_weights_is_done_once():
+    calls = []
+    PrototypeClassifier(2).fit(da.from_array(X, 100), Y, sample_weight=counted(1.0 + Y, calls))
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize("share", [0.1, 0], ids=["in memory", "too large"])
+def test_a_fit_needs_no_writable_folder(monkeypatch, tmp_path, share):
+    monkeypatch.setattr(dask_held, "_MEMORY_SHARE", share)
+    (tmp_path / "file").touch()
+    with dask.config.set({"temporary-directory": str(tmp_path / "file" / "folder")}):
+        found = kmeans(changed(X, np.copy), 3, init=X[:3])
+    assert_array_equal(found.labels, kmeans(X, 3, init=X[:3]).labels)
 
 
 def test_masks_are_kept_on_disk(monkeypatch):

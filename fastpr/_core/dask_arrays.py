@@ -32,7 +32,7 @@ class Held(dask.array.Array):
     """Blocks that are computed and checked already, with known sizes and whole lines."""
 
 
-def _is_same_type(found: np.dtype[Any], declared: np.dtype[Any]) -> bool:
+def is_same_type(found: np.dtype[Any], declared: np.dtype[Any]) -> bool:
     """Text may have any length. A frame's partition is wide only if its integers need that."""
     if declared == EXACT_MIXTURE and found == FLOAT64:
         return True
@@ -41,10 +41,20 @@ def _is_same_type(found: np.dtype[Any], declared: np.dtype[Any]) -> bool:
     return found.kind == declared.kind and found.itemsize == declared.itemsize
 
 
+def _has_large_integers(values: Array) -> bool:
+    return may_round(values.dtype) and bool((np.abs(values) >= EXACT_FLOAT64).any())
+
+
+def _widens_exactly(values: Array, declared: np.dtype[Any]) -> bool:
+    """NumPy counts the cast from 64-bit integers to floats as safe, though it may round."""
+    is_safe = declared.kind in "iuf" and np.can_cast(values.dtype, declared)
+    return is_safe and not _has_large_integers(values)
+
+
 def checked_block(
     title: str, shape: tuple[float, ...], dtype: np.dtype[Any], takes_masks: bool, block: Any
 ) -> Array:
-    """The block as a plain or masked array. A size that is NaN is not known."""
+    """The block as a plain or masked array of its declared type. A size of NaN is not known."""
     if hasattr(block, "toarray") or (not takes_masks and np.ma.is_masked(block)):
         as_table(block, title)  # refuses it in the words that NumPy input gets
     values = block if takes_masks and np.ma.isMaskedArray(block) else np.asarray(block)
@@ -54,12 +64,14 @@ def checked_block(
             f"a block of {title} has shape {values.shape}, but its Dask array declares {shape}. If "
             "a function in map_blocks changes the shape, pass chunks=, drop_axis= or new_axis="
         )
-    if values.size and not _is_same_type(values.dtype, dtype):
+    if not values.size or is_same_type(values.dtype, dtype):
+        return values
+    if not _widens_exactly(values, dtype):
         raise ValueError(
             f"a block of {title} has dtype {values.dtype}, but its Dask array declares {dtype}. If "
             "a function in map_blocks changes the type, pass the new one as dtype="
         )
-    return values
+    return values.astype(dtype)
 
 
 def block_shape(array: Any, index: tuple[int, ...]) -> tuple[float, ...]:
@@ -126,8 +138,7 @@ def _partition_rows(title: str, columns: list[Any], dtype: np.dtype[Any], partit
     table = as_table(partition, title)
     require_numeric_columns(table, title)
     if dtype == EXACT_MIXTURE:
-        is_large = may_round(table.dtype) and (np.abs(table) >= EXACT_FLOAT64).any()
-        dtype = dtype if is_large else FLOAT64
+        dtype = dtype if _has_large_integers(table) else FLOAT64
     elif not np.can_cast(table.dtype, dtype):
         dtype = table.dtype  # so that the check of the block reports it
     return named_like(np.ascontiguousarray(table, dtype), table)

@@ -2,7 +2,7 @@
 
 A cluster keeps the blocks on its workers, which spill to disk by themselves. Without one, blocks
 stay in this process up to a share of its memory, and otherwise go to a temporary folder. A block
-for which the disk has no room either is computed again whenever it is needed.
+that cannot go to disk either is computed again whenever it is needed.
 """
 
 import functools
@@ -21,7 +21,7 @@ import dask.base
 import numpy as np
 
 from fastpr._core.checks import Array
-from fastpr._core.dask_arrays import Checked, Held, by_lines, checked
+from fastpr._core.dask_arrays import Checked, Held, by_lines, checked, is_same_type
 from fastpr._core.memory import usable_bytes
 from fastpr._core.streams import is_mapped
 
@@ -47,16 +47,25 @@ class _Folder:
 
     def __init__(self) -> None:
         parent = dask.config.get("temporary-directory", None)
-        if parent:
-            Path(parent).mkdir(parents=True, exist_ok=True)
-        self.path = Path(tempfile.mkdtemp(prefix="fastpr-", dir=parent))
+        try:
+            if parent:
+                Path(parent).mkdir(parents=True, exist_ok=True)
+            self.path = Path(tempfile.mkdtemp(prefix="fastpr-", dir=parent))
+        except OSError:  # a read-only system must still fit
+            self._least_free = math.inf
+            return
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         self._least_free = shutil.disk_usage(self.path).free * (1 - _DISK_SHARE)
+
+    def _has_room(self, size: int) -> bool:
+        if self._least_free == math.inf:
+            return False
+        return shutil.disk_usage(self.path).free - size >= self._least_free
 
     def keep(self, most_bytes: float, block: Array) -> _Kept:
         if block.nbytes <= most_bytes or is_mapped(block) or block.dtype.hasobject:
             return _Kept(block.shape, block)
-        if shutil.disk_usage(self.path).free - block.nbytes < self._least_free:
+        if not self._has_room(block.nbytes):
             return _Kept(block.shape)
         name = uuid.uuid4().hex
         np.save(self.path / f"{name}.npy", np.asarray(block))
@@ -96,6 +105,10 @@ def _as_held(graph: Any, name: str, like: Any, shapes: Iterable[tuple[int, ...]]
     return Held(graph, name, chunks, meta=like)  # type: ignore[no-untyped-call]
 
 
+def _type_of(block: Any) -> np.dtype[Any]:
+    return np.asarray(block).dtype
+
+
 def _on_cluster(arrays: list[Any]) -> list[Any]:
     """The blocks are checked after they are persisted, or Dask would count their memory twice."""
     stored = dask.base.persist(*(getattr(array, "source", array) for array in arrays))
@@ -103,11 +116,14 @@ def _on_cluster(arrays: list[Any]) -> list[Any]:
         checked(own, array.title, array.takes_masks) if isinstance(array, Checked) else own
         for array, own in zip(arrays, stored, strict=True)
     ]
-    shapes = _on_each_block(checks, [np.shape] * len(checks))
-    return [
-        _as_held(own.dask, own.name, own, found.values())
-        for own, found in zip(stored, shapes, strict=True)
-    ]
+    count = len(arrays)
+    found = _on_each_block([*checks, *stored], [np.shape] * count + [_type_of] * count)
+    results = []
+    for own, check, shapes, types in zip(stored, checks, found[:count], found[count:], strict=True):
+        # The check converts a block of another type, so then it has to stay.
+        kept = own if all(is_same_type(dtype, own.dtype) for dtype in types.values()) else check
+        results.append(_as_held(kept.dask, kept.name, kept, shapes.values()))
+    return results
 
 
 def _is_in_graph(array: Any) -> bool:

@@ -16,7 +16,8 @@ from fastpr._core.checks import (
     in_range,
 )
 from fastpr._core.class_moments import class_moments
-from fastpr._core.data import computed_once, is_dask, whole_rows
+from fastpr._core.dask_input import is_lazy
+from fastpr._core.data import computed_once, is_dask, lazily_checked, whole_rows
 from fastpr._core.discriminants import Linear, evaluate
 from fastpr._core.estimator import Classifier
 from fastpr._core.integers import find_origin, less_origin, may_round, plus_origin
@@ -80,6 +81,15 @@ def _decisions(
     return scores
 
 
+def _members(rows: Any, is_own: Array, sample_weight: Any) -> tuple[Array, Array | None]:
+    """A class's rows of some weight, in memory, and their weights."""
+    if sample_weight is None:
+        return np.asarray(rows[is_own]), None
+    weights = as_weights(sample_weight, len(is_own), "sample_weight")
+    is_own = is_own & (weights > 0)
+    return np.asarray(rows[is_own]), weights[is_own]
+
+
 class PrototypeClassifier(HasCoefficients, Classifier):
     """The class of the nearest prototype, by Euclidean distance. Ties go to the first.
 
@@ -126,7 +136,9 @@ class PrototypeClassifier(HasCoefficients, Classifier):
         classes, codes = class_codes(self._class_targets(y), rows)
         counts = self._counts(len(classes))
         if max(counts, default=1) > 1 or may_round(rows.dtype):
-            rows, codes = computed_once(rows, codes)
+            if is_lazy(sample_weight):
+                sample_weight = lazily_checked(sample_weight, "sample_weight")
+            rows, codes, sample_weight = computed_once(rows, codes, sample_weight)
         origin = find_origin(rows)
         rows = less_origin(rows, origin)
         moments = class_moments(rows, "diagonal", codes, len(classes), sample_weight)
@@ -136,12 +148,8 @@ class PrototypeClassifier(HasCoefficients, Classifier):
         ]
         for label, count in enumerate(counts):
             if count > 1 and len(groups[label]):
-                own, weights = np.asarray(codes) == label, None
-                if sample_weight is not None:
-                    weights = as_weights(sample_weight, len(own), "sample_weight")
-                    own &= weights > 0
-                    weights = weights[own]
-                groups[label] = representatives(np.asarray(rows[own]), count, weights, random)
+                own_rows, weights = _members(rows, np.asarray(codes) == label, sample_weight)
+                groups[label] = representatives(own_rows, count, weights, random)
         self._note_columns(X, rows.shape[1])
         self.classes_ = classes
         self.prototypes_, self._shifted = published(np.concatenate(groups), origin)
