@@ -6,6 +6,7 @@ import pickle
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
@@ -346,10 +347,49 @@ def test_mahalanobis_beside_a_row_of_fill_values(rng, fill):
     assert_accurate(pdist(X, "mahalanobis"), true[np.triu_indices(60, 1)])
 
 
+@pytest.mark.parametrize("cells", [np.s_[0], np.s_[12:], np.s_[::5, :2]], ids=str)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_mahalanobis_beside_fill_values_past_two_floats(rng, cells, dtype):
+    X = rng.normal(20, 1, size=(40, 4)).astype(dtype)
+    X[cells] = FILL
+    true = oracles.precise_distances(X, X, "mahalanobis").astype(float)
+    rtol = 1e-10 if dtype is np.float64 else 1e-5
+    assert_allclose(pdist(X, "mahalanobis"), true[np.triu_indices(40, 1)], rtol=rtol)
+    assert_allclose(nearest(X, X[:9], 3, "mahalanobis")[0], np.sort(true[:9])[:, :3], rtol=rtol)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_mahalanobis_refuses_equal_rows(width):
+    with pytest.raises(ValueError, match="column 0 is constant"):
+        pdist(np.ones((9, width)), "mahalanobis")
+
+
+@pytest.mark.parametrize(
+    ("metric", "key"), [("cityblock", "w"), ("seuclidean", "V"), ("mahalanobis", "VI")]
+)
+def test_labelled_options_follow_a_frames_columns(rng, metric, key):
+    frame = pd.DataFrame(rng.normal(size=(30, 3)) * [1, 5, 25], columns=["a", "b", "c"])
+    X, y, order = frame.to_numpy(), np.arange(30) % 3, ["c", "a", "b"]
+    option = frame.cov() if key == "VI" else frame.var()
+    plain = {key: option.to_numpy()}
+    labelled = {key: option.loc[order, order[::-1]] if key == "VI" else option[order]}
+    assert_array_equal(cdist(frame, X, metric, **labelled), cdist(X, X, metric, **plain))
+    for call in (
+        lambda rows, options: linkage(rows, "average", metric, **options),
+        lambda rows, options: silhouette_samples(rows, y - 1, metric=metric, **options).filled(0),
+    ):
+        assert_array_equal(call(frame, labelled), call(X, plain))
+    model = KNeighborsClassifier(metric=metric, metric_params=labelled).fit(frame, y)
+    for twin in model, pickle.loads(pickle.dumps(model)):
+        assert_array_equal(twin.kneighbors(frame)[0], nearest(X, X, 5, metric, **plain)[0])
+    with pytest.raises(ValueError, match=f"of {key} are labelled"):
+        pdist(frame, metric, **{key: option.rename({"a": "z"})})
+
+
 def test_mahalanobis_refuses_what_it_cannot_measure(rng):
     X = rng.normal(size=(200, 3))
-    filled = np.vstack([X, [FILL] * 3])
     summed = np.column_stack([X, X.sum(axis=1)])
+    filled = np.vstack([summed, [FILL, FILL, FILL, 3 * FILL]])
     whole = np.column_stack([X.round(), X.round().sum(axis=1)])
     for rows in filled, summed, summed.astype(np.float32), summed + 1e6, whole:
         with pytest.raises(ValueError, match=r"column \d is a linear combination.*fill values"):
@@ -505,12 +545,16 @@ def test_assigned_attributes_are_used_or_refused():
     with pytest.raises(AttributeError):
         model.n_samples_fit_ = 2
     tree = AgglomerativeClustering().fit(X)
-    for name in "linkage_", "children_", "distances_", "n_leaves_":
+    for name in "children_", "distances_", "n_leaves_":
         with pytest.raises(AttributeError, match="cannot be assigned"):
             setattr(tree, name, getattr(tree, name))
     tree.set_params(n_clusters=3, linkage="single")
     for twin in tree, copy.deepcopy(tree), pickle.loads(pickle.dumps(tree)):
         assert twin.labels_.tolist() == twin.cut(2).tolist() == [0, 0, 1]
+        assert twin.linkage_.flags.writeable
+        assert not twin.distances_.flags.writeable
+    tree.linkage_ = linkage([[0], [4], [5]])
+    assert tree.cut(2).tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize("labels", [[7, 3, 7], ["b", "a", "b"], [True, False, True]])

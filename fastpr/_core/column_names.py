@@ -47,6 +47,12 @@ def named_like(copy: NDArray[Any], table: NDArray[Any]) -> NDArray[Any]:
     return copy if named is None else with_names(copy, named.names, named.not_numeric)
 
 
+def carried_names(table: NDArray[Any]) -> list[Any] | None:
+    """The names of the table's columns, if it came from a frame."""
+    named = _named(table)
+    return None if named is None else list(named.names)
+
+
 def column_text(table: NDArray[Any], at: int) -> str:
     """Such as "column 2 ('width')", or "column 2" if it has no other name."""
     named = _named(table)

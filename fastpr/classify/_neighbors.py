@@ -16,7 +16,7 @@ from fastpr._core.checks import (
     extent_of,
     require_samples,
 )
-from fastpr._core.column_names import named_like
+from fastpr._core.column_names import carried_names, named_like, with_names
 from fastpr._core.estimator import Classifier
 from fastpr._core.labels import as_labels
 from fastpr._core.memory import require_memory
@@ -128,10 +128,15 @@ class KNeighborsClassifier(Classifier):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: state[name] for name in state if name not in ("_index", "_n_classes")}
+        state = {name: state[name] for name in state if name not in ("_index", "_n_classes")}
+        if "_rows" in state and (names := carried_names(self._rows)):
+            state["_column_names"] = names  # labelled `metric_params` are aligned by them
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if names := self.__dict__.pop("_column_names", None):
+            self._rows = with_names(self._rows, names)
         if "_rows" in state:
             self._index = _index_of(self._rows)
             self._n_classes = int(self._codes.max()) + 1

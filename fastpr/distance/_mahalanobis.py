@@ -31,6 +31,7 @@ from fastpr.distance._search import search_nearest, useful_tree
 from fastpr.distance._whitening import (
     ROUNDING,
     Basis,
+    DependentColumnsError,
     basis_from_inverse,
     basis_from_samples,
     central_member,
@@ -215,6 +216,33 @@ def _are_apart(problem: Problem, some: Array, limits: Array) -> bool:
     return bool((distances >= limits[some]).all())
 
 
+def _without_far_cells(operands: Operands, A: Array, B: Array) -> tuple[Array, Array] | None:
+    """The rows under a shear that leaves a row's fill values in one column. It changes no distance.
+
+    None if the columns are dependent even so, or hold large integers, which a shear would round.
+    """
+    from fastpr._core.measured import resolved_moments
+    from fastpr._core.shears import staged
+
+    if A.shape[1] > operands.width:
+        return None
+    resolved = resolved_moments(np.concatenate(operands.samples(A, B)), "pooled")
+    if resolved.ranks[0] < operands.width:
+        return None
+    return operands.transform(lambda rows, _: frozen(staged(rows, resolved.stages)), A, B)
+
+
+def _with_sample_basis(operands: Operands, A: Array, B: Array) -> tuple[Array, Array, Basis]:
+    """A shear rounds the rows, so it is only for those that pairs of floats cannot whiten."""
+    try:
+        return A, B, basis_from_samples(operands.samples(A, B), operands.B)
+    except DependentColumnsError:
+        moved = _without_far_cells(operands, A, B)
+        if moved is None:
+            raise
+    return *moved, basis_from_samples(operands.samples(*moved), operands.B)
+
+
 def mahalanobis(operands: Operands, VI: Any = None) -> Problem:
     A, B, extent = operands.shifted_floats()
     if extent.largest > 1e307:
@@ -222,7 +250,7 @@ def mahalanobis(operands: Operands, VI: Any = None) -> Problem:
     width = operands.width
     with serial_blas():
         if VI is None:
-            basis = basis_from_samples(operands.samples(A, B), operands.B)
+            A, B, basis = _with_sample_basis(operands, A, B)
         else:
             basis = basis_from_inverse(VI, width)
     is_plain = A.shape[1] == width and not basis.is_refined

@@ -83,7 +83,8 @@ def cdist(
     **kwargs
         ``p`` for "minkowski" (above 0, default 2); ``V``, the variances, for "seuclidean"; ``VI``,
         the inverse covariance, for "mahalanobis"; ``w``, the features' weights, for the others.
-        ``V`` and ``VI`` default to estimates from both inputs together. A function gets them all.
+        ``V`` and ``VI`` default to estimates from both inputs together. Labelled ones are aligned
+        with a frame's columns. A function gets them all as they were given.
 
     Returns
     -------

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastpr._core.blocks import RowBlocks
+from fastpr._core.by_name import by_name, rows_by_name
 from fastpr._core.checks import FLOAT64, REAL, Array, as_weights, frozen, power_of_two_below
-from fastpr._core.column_names import column_text
+from fastpr._core.column_names import carried_names, column_text
 from fastpr._core.moments import column_scatter
 from fastpr._core.norms import inverse_norms, require_directions
 from fastpr._core.points import Points
@@ -147,6 +148,16 @@ _ALIASES = {
 }
 
 
+def _in_column_order(options: dict[str, Any], operands: Operands) -> dict[str, Any]:
+    """`w`, `V` and `VI` may be labelled with the names of a frame's columns."""
+    if not options:
+        return options
+    names = carried_names(operands.B) or carried_names(operands.A)
+    return {
+        key: by_name(rows_by_name(value, names, key), names, key) for key, value in options.items()
+    }
+
+
 def problem_for(operands: Operands, metric: Any, options: dict[str, Any]) -> Problem:
     if callable(metric):
         return custom_problem(operands, metric, options)
@@ -159,7 +170,7 @@ def problem_for(operands: Operands, metric: Any, options: dict[str, Any]) -> Pro
     if not options.keys() <= allowed:
         unknown = ", ".join(sorted(options.keys() - allowed))
         raise TypeError(f"metric {name!r} takes {' and '.join(sorted(allowed))}, but not {unknown}")
-    return build(operands, **options)
+    return build(operands, **_in_column_order(options, operands))
 
 
 def problem_among(X: Any, name: str, metric: Any, options: dict[str, Any]) -> Problem:

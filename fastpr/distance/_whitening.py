@@ -50,6 +50,10 @@ _SAMPLE_ROWS = 63
 _TASK_TERMS = 1 << 16
 
 
+class DependentColumnsError(ValueError):
+    """The covariance is singular, or far rows make it look so."""
+
+
 class Basis(NamedTuple):
     """A row times `matrix` is its whitened row."""
 
@@ -135,7 +139,7 @@ def _extended(matrix: Array) -> Array:
 
 
 def _is_tame(eigenvalues: Array) -> bool:
-    return bool(eigenvalues[-1] <= _MOST_CONDITION * eigenvalues[0])
+    return bool(0 < eigenvalues[-1] <= _MOST_CONDITION * eigenvalues[0])
 
 
 def _is_plain(basis: Basis, eigenvalues: Array) -> bool:
@@ -278,7 +282,7 @@ def basis_from_samples(samples: list[Array], table: Array) -> Basis:
     origin = central_member(rows)
     basis = _refined(rows, origin, first)
     if basis is None or (is_singular(first.eigenvalues) and _whitens_rounding(basis, rows, origin)):
-        raise ValueError(
+        raise DependentColumnsError(
             f"the covariance is singular, because {column_text(table, first.flattest)} is a linear "
             "combination of others, or a far row such as one of fill values makes it look like "
             "one: drop that column or row, or pass VI"

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import entr
 from sklearn.exceptions import ConvergenceWarning
 
+from fastpr._core.by_name import by_name, names_of
 from fastpr._core.checks import (
     FLOAT64,
     Array,
@@ -22,7 +23,6 @@ from fastpr._core.checks import (
 )
 from fastpr._core.estimator import Estimator
 from fastpr._core.threads import serial_blas
-from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._relax import Flow, relax
 from fastpr.neural._spins import as_rows_of_units
 from fastpr.neural._storage import per_unit, symmetric_weights

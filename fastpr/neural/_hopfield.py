@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastpr._core.by_name import by_name, names_of
 from fastpr._core.checks import (
     Array,
     as_choice,
@@ -18,7 +19,6 @@ from fastpr._core.checks import (
 )
 from fastpr._core.seeds import random_source, require_random_state
 from fastpr.neural import _storage as storage
-from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._memory import AssociativeMemory
 from fastpr.neural._recall import Plan, Recall, energies_of, settle
 from fastpr.neural._spins import pack_patterns, unpack

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastpr._core.by_name import by_name
 from fastpr._core.checks import Array, frozen
 from fastpr._core.estimator import Estimator
-from fastpr.neural._by_name import by_name
 from fastpr.neural._spins import pack_cues
 from fastpr.neural._sweep import Net
 

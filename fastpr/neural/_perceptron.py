@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastpr._core.by_name import by_name, names_of, rows_by_name
 from fastpr._core.checks import (
     FLOAT64,
     Array,
@@ -29,7 +30,6 @@ from fastpr._core.labels import as_labels, is_label_matrix, label_matrix
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
-from fastpr.neural._by_name import by_name, names_of, rows_by_name
 from fastpr.neural._corrections import (
     IN_ORDER,
     Lesson,

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.utils.metaestimators import available_if
 
+from fastpr._core.by_name import by_name, names_of
 from fastpr._core.checks import (
     FLOAT64,
     Array,
@@ -29,7 +30,6 @@ from fastpr._core.progress import progress_bar
 from fastpr._core.seeds import random_source
 from fastpr.cluster._representatives import distinct_rows, representatives
 from fastpr.neural._adaptive import Schedule, State, lms, rls
-from fastpr.neural._by_name import by_name, names_of
 from fastpr.neural._corrections import IN_ORDER, order_seed
 from fastpr.regress._bases import RADIAL, Basis, expanded, radial, robust_scales, snapped
 from fastpr.regress._machine import (

@@ -8,6 +8,7 @@ import numpy as np
 from numba import types
 from scipy.linalg.blas import dsymm, dsyr2k
 
+from fastpr._core.by_name import names_of, rows_by_name
 from fastpr._core.checks import (
     FLOAT64,
     Array,
@@ -40,7 +41,6 @@ from fastpr._core.target import LANES_64
 from fastpr._core.terms import Product
 from fastpr._core.threads import serial_blas
 from fastpr._core.tile import pair_total, row_starts, transpose
-from fastpr.neural._by_name import names_of, rows_by_name
 from fastpr.neural._rounding import screen_of
 from fastpr.neural._spins import gram_of, paired_columns, unpack
 from fastpr.neural._sweep import Net

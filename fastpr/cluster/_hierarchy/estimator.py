@@ -9,14 +9,12 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_memory
 
 from fastpr._core.checks import REAL, Array, as_count, as_table
-from fastpr._core.estimator import Estimator
+from fastpr._core.reports import HasReports
 from fastpr.cluster._hierarchy.cuts import cut
 from fastpr.cluster._hierarchy.linkage import linkage
 
-_TREE = ("linkage_", "children_", "distances_", "n_leaves_")
 
-
-class AgglomerativeClustering(ClusterMixin, Estimator):
+class AgglomerativeClustering(ClusterMixin, HasReports):
     """Hierarchical clustering: a drop-in for scikit-learn's, without connectivity constraints.
 
     Parameters
@@ -43,10 +41,9 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     labels_ : ndarray of shape (n,)
         From 0, in the order of each cluster's first row.
     linkage_ : ndarray of shape (n - 1, 4)
-        SciPy's linkage matrix.
+        SciPy's linkage matrix. `cut` uses it as it stands.
     children_, distances_ : ndarray
-        Its first two columns as integers, and its heights. The tree's attributes cannot be
-        assigned, and a parameter that is set after `fit` waits for the next one.
+        The fitted tree's first two columns as integers, and its heights. They are read-only.
     n_clusters_, n_leaves_, n_connected_components_, n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if the columns had names.
@@ -60,7 +57,9 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     """
 
     __module__ = "fastpr.cluster"  # a pickle names only public modules
-    linkage_: Array
+    # `linkage_` stays writable, because SciPy 1.13's `fcluster` refuses a read-only matrix.
+    _reports = ("children_", "distances_", "n_leaves_")
+    _instead = "assign linkage_, which cut uses, or fit again"
 
     def __init__(
         self,
@@ -125,17 +124,13 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         self.labels_ = cut(Z, self.n_clusters, height)
         self.n_clusters_ = int(self.labels_.max()) + 1
         self.n_connected_components_ = 1
-        tree = Z, Z[:, :2].astype(np.intp), Z[:, 2].copy(), len(table)
-        self.__dict__.update(zip(_TREE, tree, strict=True))
+        self.linkage_ = Z
+        self._report(
+            children_=Z[:, :2].astype(np.intp),
+            distances_=Z[:, 2].copy(),
+            n_leaves_=len(table),
+        )
         return self
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _TREE:
-            raise AttributeError(
-                f"{name} cannot be assigned, because {', '.join(_TREE)} describe one tree: "
-                "pass another tree to fastpr.cluster.cut, or fit again"
-            )
-        super().__setattr__(name, value)
 
     def cut(self, n_clusters: int | None = None, height: float | None = None) -> Array:
         """Labels from another cut of the fitted tree, as `cut` gives. The model is unchanged."""
