@@ -149,10 +149,12 @@ def test_well_parted_blobs_stop_as_in_scikit_learn(width, deviation):
         assert_allclose(found.cluster_centers_, true.cluster_centers_, atol=1e-12)
 
 
-def test_one_modest_fill_value_does_not_blind_the_tolerance(rng):
+@pytest.mark.parametrize("route", ["plain", "dask"])
+@pytest.mark.parametrize(("fill", "count"), [(-9999, 1), (-999, 1600), (-999, 3000)])
+def test_modest_fill_values_do_not_blind_the_tolerance(rng, routed, route, fill, count):
     X = rng.normal(size=(4000, 3))
-    X[-1] = -9999
-    found, true = (kmeans(X, 8, init=X[-8:], tol=tol) for tol in (1e-4, 0))
+    X[:count, 0] = fill
+    found, true = (kmeans(routed(X, route), 8, init=X[::500], tol=tol) for tol in (1e-4, 0))
     assert found.inertia == pytest.approx(true.inertia, rel=1e-3)
 
 

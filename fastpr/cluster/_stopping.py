@@ -16,11 +16,11 @@ from fastpr._core.points import Points
 from fastpr.cluster._passes import Assignment, Pass, labels_in
 
 _SAMPLE_ROWS = 512
-# The most variance for each centre, in errors of a closely fitted row. A few far rows are likely to
-# be fill values. Well-parted clusters are ordinary data, on which scikit-learn's rule should hold.
-_MOST_FROM_FEW = 128
-_MOST_FROM_BULK = 2**15
-_BULK_FACTOR = 16  # a variance of more than this times the bulk's comes from a few rows
+# The most variance for each centre, in errors of a closely fitted row. Measured values may make far
+# more than fill values, because scikit-learn's rule should hold for well-parted clusters.
+_MOST_FROM_FILLS = 128
+_MOST_MEASURED = 2**15
+_LEAST_MEASURED = 1 / 16  # of the variance. With less from measured values, it is the fill values'.
 _LEAST_VARIANCE = 0.01  # in those errors, which are no bound on the tightest cluster's
 
 
@@ -29,41 +29,43 @@ class Tolerance(NamedTuple):
     variance: float = 0.0  # the mean over the features
 
 
-def _sample(block: Block, turn: Pass, centers: Array, step: int) -> tuple[Array, Array]:
-    """The squared errors and the labels of evenly spaced rows that have some weight."""
+def _sample(block: Block, turn: Pass, step: int) -> tuple[Points, Array]:
+    """Evenly spaced rows that have some weight, and their labels."""
     points = block.points
     rows = np.arange(-block.start % step, points.n_rows, step)
     if len(block.weights):
         rows = rows[block.weights[rows] > 0]
-    labels = labels_in(block, turn)[rows]
-    if not len(rows):
-        return np.empty(0), labels
     index = points.index[rows] if len(points.index) else rows
     gains = points.gains[rows] if len(points.gains) else points.gains
-    sample = Points(points.values, frozen(index), frozen(gains))
-    return squared_errors(sample, centers, labels), labels
+    return Points(points.values, frozen(index), frozen(gains)), labels_in(block, turn)[rows]
 
 
-def _bulk_variance(centers: Array, labels: Array) -> float:
-    """The features' mean variance, as the three quarters of the rows nearest the middle show it."""
+def _positive_errors(block: Block, turn: Pass, centers: Array, step: int) -> Array:
+    sample, labels = _sample(block, turn, step)
+    errors = squared_errors(sample, centers, labels) if len(labels) else np.empty(0)
+    return errors[errors > 0]
+
+
+def _measured_places(block: Block, turn: Pass, centers: Array, step: int) -> Array:
+    """The sampled rows' centres, masked where a row has just that value, as with a fill value."""
+    sample, labels = _sample(block, turn, step)
     places = centers[labels]
-    deviations = np.abs(places - np.median(places, axis=0))
-    return float(np.square(np.quantile(deviations, 0.75, axis=0, method="lower")).mean())
+    return np.ma.array(places, mask=places == sample.take(np.arange(len(labels))))
 
 
 def _fair_variance(assignment: Assignment, variance: float) -> float:
     """The variance, or less if it is no measure of the clusters."""
-    source, centers = assignment.source, assignment.centers
-    step = max(1, source.n_rows // _SAMPLE_ROWS)
-    parts = source.map(_sample, assignment.last, centers, step)
-    errors, labels = map(np.concatenate, zip(*parts, strict=True))
-    errors = np.sort(errors[errors > 0])
+    source = assignment.source
+    arguments = assignment.last, assignment.centers, max(1, source.n_rows // _SAMPLE_ROWS)
+    errors = np.sort(np.concatenate(source.map(_positive_errors, *arguments)))
     if not len(errors):
         return 0.0
     close = float(errors[len(errors) // 4]) / source.n_features
-    limit = _MOST_FROM_FEW * len(centers) * close
-    if variance > limit and variance <= _BULK_FACTOR * _bulk_variance(centers, labels):
-        limit = _MOST_FROM_BULK * len(centers) * close
+    limit = _MOST_FROM_FILLS * len(assignment.centers) * close
+    if variance > limit:
+        places = np.ma.vstack(source.map(_measured_places, *arguments))
+        if places.var(axis=0).filled(0).mean() >= _LEAST_MEASURED * variance:
+            limit = _MOST_MEASURED * len(assignment.centers) * close
     if variance <= limit:
         return variance
     # The rule tightens by degrees, so that data just past the limit takes about as many iterations.
