@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
-from fastpr.classify import DecisionRule
+from fastpr.classify import DecisionRule, GaussianBayes
 from fastpr.classify._folds import splits_for
 from tests import dirty
 from tests.test_decision_rule import ALARM, LOSS, SMALL, gaussians
@@ -162,3 +162,38 @@ def test_an_assigned_attribute_is_used_or_refused():
     for name in "estimator_", "classes_", "prior_", "class_weight_", "reject_threshold_", "loss_":
         with pytest.raises(AttributeError, match="cannot be assigned"):
             setattr(alarm, name, getattr(plain, name))
+
+
+def far_tails(rng, dtype):
+    """A tenth of class 0 lies so far out that its posterior underflows. Class 1 lies further."""
+    y = rng.integers(2, size=4000)
+    sizes = np.where(y == 1, 1e6, 1.0)
+    model = GaussianBayes().fit((rng.normal(size=4000) * sizes)[:, None].astype(dtype), y)
+    sizes[(y == 0) & (rng.random(4000) < 0.1)] = 1000
+    return model, (rng.normal(size=4000) * sizes)[:, None].astype(dtype), y
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rule": "neyman_pearson", "false_alarm_rate": 0.01},
+        {"rule": "minimax"},
+        {"error_rate": 0.01},
+    ],
+)
+def test_posteriors_that_underflow_still_rank_the_rows(rng, options, dtype):
+    model, X, y = far_tails(rng, dtype)
+    found = DecisionRule(model, cv="prefit", **options).fit(X, y).predict(X)
+    decided = np.ma.filled(found, -1)
+    assert (decided[y == 1] == 1).mean() > 0.99
+    assert (decided[y == 0] == 1).mean() <= 0.02
+
+
+def test_the_folds_rank_by_logarithms_where_columns_repeat_the_evidence(rng):
+    y = rng.integers(2, size=2000)
+    column = rng.normal(2 * y)[:, None].astype(np.float32)
+    rule = DecisionRule(GaussianBayes("diagonal"), "neyman_pearson", false_alarm_rate=0.02)
+    expected = clone(rule).fit(column, y).predict(column)
+    X = np.tile(column, 100)
+    assert (rule.fit(X, y).predict(X) == expected).mean() > 0.99

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastpr._core.by_class import vector_by_class
 from fastpr._core.checks import REAL, Array, as_choice, as_loss, as_number, as_weights
-from fastpr._core.labels import as_labels, codes_in
+from fastpr._core.labels import as_labels
 from fastpr.classify import _thresholds as thresholds
 from fastpr.classify._changes import FollowsChanges
 from fastpr.classify._folds import is_count
-from fastpr.classify._held_out import Routed, cross_validated, median_posteriors, posteriors
+from fastpr.classify._held_out import Routed, cross_validated, median_posteriors, unseen_by
 from fastpr.classify._outcomes import outcomes_of
 
 _REJECTIONS = ("reject", "error_rate", "reject_rate")
@@ -112,6 +112,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, FollowsChanges):
         *("loss_", "class_weight_", "reject_threshold_", "odds_threshold_"),
     )
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # the splitter asks
+    _by_logs = False  # whether the posteriors come from their logarithms
 
     def __init__(
         self,
@@ -163,7 +164,7 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, FollowsChanges):
     def predict_proba(self, X: Any) -> Any:
         """The posteriors that the rule decides by: the median over `deciders_`."""
         self._require_fitted()
-        return median_posteriors(self.deciders_, self.classes_, X)
+        return median_posteriors(self.deciders_, self.classes_, X, self._by_logs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of all rows that get the right class. A rejected row does not."""
@@ -281,18 +282,16 @@ class DecisionRule(ClassifierMixin, MetaEstimatorMixin, FollowsChanges):
         self.estimator_ = model if is_prefit else clone(model).fit(X, y, **routed.fit)
         self._note_classes(np.asarray(self.estimator_.classes_))
         self.deciders_ = [self.estimator_]
-        proba: Any = None
-        codes: Any = None
-        if is_prefit:
-            proba = np.array(posteriors(model, X))
-            codes = codes_in(self.classes_, y, proba)
-        elif has_folds:
+        self._by_logs = False
+        self.held_out_proba_: Any = None
+        self.held_out_codes_: Any = None
+        if is_prefit or has_folds:
+            given = model, X, y, self.classes_, self._measures()
             folds = self.cv, routed, self.n_jobs
-            proba, codes, models = cross_validated(model, X, y, self.classes_, *folds)
+            held = unseen_by(*given) if is_prefit else cross_validated(*given, *folds)
+            self.held_out_proba_, self.held_out_codes_, models, self._by_logs = held
             # A threshold holds for the models that it was measured on. A refit can score far apart.
-            if models and self._measures():
-                self.deciders_ = models
-        self.held_out_proba_, self.held_out_codes_ = proba, codes
+            self.deciders_ = models or self.deciders_
 
     def _note_classes(self, classes: Array) -> None:
         """Checks the options that depend on the classes, before any fold is fitted."""
