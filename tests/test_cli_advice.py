@@ -59,6 +59,46 @@ ADVICE = {
             "--columns 1-2": numbered([1, 2], [5, 50]),
         },
     ),
+    "one decimal comma after a space": (
+        "Ann 7,52\nBo 8,11\n",
+        "line 1: 'Ann 7,52'",
+        {
+            "--separator space --decimal ,": numbered(None, [7.52, 8.11]),
+            "--separator comma": numbered(None, [52, 11]),
+        },
+    ),
+    "a decimal comma after what looks like thousands": (
+        "17 175,5\n19 180,2\n",
+        "line 1: '17 175,5'",
+        {"--separator space --decimal ,": numbered([17, 19], [175.5, 180.2])},
+    ),
+    "tenths with no header": (
+        "".join(f"{20 + at % 3},{at * 7 % 10}\n" for at in range(10)),
+        "line 1: '20,0'",
+        {
+            "--separator semicolon --decimal ,": numbered(
+                [20, 21.7, 22.4, 20.1, 21.8, 22.5, 20.2, 21.9, 22.6, 20.3]
+            )
+        },
+    ),
+    "tabs and spaces": (
+        "1.5\t2 7\n2.5\t3  1\n",
+        "line 1",
+        {
+            "--separator space": numbered([1.5, 2.5], [2, 3], [7, 1]),
+            "--separator tab": numbered([1.5, 2.5]),
+        },
+    ),
+    "tabs and spaces under a header": (
+        "a \tb c\n1.5\t2 1\n9.5  8\t 2\n",
+        "line 3: '9.5  8'",
+        {"--separator space": {"a": [1.5, 9.5], "b": [2, 8], "c": [1, 2]}},
+    ),
+    "subtotals with no name": (
+        GROUPS.format("", ""),
+        "line 4 holds the sums",
+        {"--totals": LESS_TOTALS, "--no-totals": WITH_TOTALS},
+    ),
     "means of groups": (
         "n,a\nA,1\nB,2\nAverage,1.5\nC,5\nD,6\nAverage,5.5\n",
         "line 4 has 'Average'",
@@ -211,6 +251,7 @@ def test_advice_gives_what_it_promises(fastpr, name):
         ("a,b\n1,2 kg\n2,900 g\n3,800 g\n", "--na|--skip-lines"),
         ("a,b\n1.5,2\n(3),3\n2,4\n", "--na|--skip-lines"),
         ("a,b\n1.5,2\noops,3\n2,4\n", "--skip-lines"),
+        ("a\tb\n1.5\t2\n9.5 8\t2\n3\t4\n", "--na|--skip-lines"),
         ("a\n1\n2,5\n9\n7\n", "--skip-lines"),
         ("a,b,c\n1,2,3\n4,5\n6,7\n7,8,9\n1,2,4\n2,2,2\n", "--skip-lines"),
         ("a,b\n701,1,2\n705,9,8\n", "--skip-lines"),
@@ -251,6 +292,30 @@ def test_an_infinity_can_be_named_as_missing(fastpr):
     assert table_of("in.npy --na=-inf") == {"column_1": [1, None, 9]}
 
 
+@pytest.mark.parametrize("method", ["kmeans", "average"])
+def test_a_row_to_drop_is_named_by_its_line(fastpr, method):
+    line = f"cluster in.csv -k 2 --method {method} --metric cosine"
+    write("a,b\n1,NA\n3,4\n5,1\n0,0\n1,2\n")
+    assert "line 5 is all zero" in fastpr.error(line)
+    assert fastpr.report(f"{line} --skip-lines 5")["rows_used"] == 3
+
+
+def test_a_column_to_drop_is_named(fastpr):
+    write("n,a,b,c\nx,1,2,3\nx,3,4,7\nx,5,1,6\nx,0,0,0\nx,1,3,4\n")
+    line = "cluster in.csv -k 2 --method average --metric mahalanobis"
+    message = fastpr.error(line)
+    assert "'c' is a linear combination" in message
+    assert "VI" not in message
+    assert fastpr.report(f"{line} --exclude c")["columns_used"] == ["a", "b"]
+
+
+@pytest.mark.parametrize("method", ["average", "ward", "flexible"])
+def test_the_memory_that_is_asked_for_gives_the_same_clusters(fastpr, rng, method):
+    line = f"cluster {saved(rng.normal(size=(400, 3)), 'npy')} -k 5 --method {method}"
+    needed = re.search(r"needs (\S+) bytes", fastpr.error(f"{line} --max-memory 100"))[1]
+    assert fastpr.report(f"{line} --max-memory {needed}") == fastpr.report(line)
+
+
 def saved(values, suffix):
     frame = pl.DataFrame(values, orient="row")
     writers = {"npy": lambda name: np.save(name, values)}
@@ -273,6 +338,9 @@ def saved(values, suffix):
         (-5000, "f8", [0, 1], 0.1),
         (0, "f8", [1, 2], 0.1),
         (-9999, "f8", [0, 1], 0.0008),
+        (-9999, "f8", [1], 0.0003),
+        (9.96921e36, "f8", [1], 0.0003),
+        (-999.25, "f4", [1], 0.1),
     ],
 )
 def test_a_far_value_in_many_rows_is_asked_about(fastpr, rng, suffix, fill, dtype, columns, share):
@@ -296,9 +364,17 @@ def test_na_is_not_advised_where_it_would_take_real_values_too(fastpr, rng):
     assert "--na=" not in message
 
 
-def test_two_fill_values_are_asked_about_in_turn(fastpr, rng):
+@pytest.mark.parametrize(("fill", "low", "high"), [(99, 1, 6), (-9, 1, 6), (-200, 0, 2000)])
+def test_a_short_code_in_several_columns_is_asked_about(fastpr, rng, fill, low, high):
+    values = rng.integers(low, high, (200, 3))
+    values[5:20] = fill
+    assert f"--na={fill} " in fastpr.error(f"cluster {saved(values, 'csv')} -k 2")
+
+
+@pytest.mark.parametrize("fills", [(-9999, 9999), (-9999, -8888), (9998, 9999), (1e20, 1e36)])
+def test_two_fill_values_are_asked_about_in_turn(fastpr, rng, fills):
     values = rng.normal(20, 5, (200, 2))
-    values[:10], values[10:20] = -9999, 9999
+    values[:10], values[10:20] = fills
     line = f"cluster {saved(values, 'csv')} -k 2"
     for _ in range(2):
         line += " " + shlex.split(re.search(r"--na=\S+", fastpr.error(line))[0])[0]
@@ -314,6 +390,10 @@ ORDINARY = {
     ),
     "a heavy tail": lambda rng: rng.pareto(0.5, (2000, 4)).round(),
     "prices": lambda rng: rng.choice([199, 299, 499, 999], (300, 2)),
+    "sizes of memory": lambda rng: rng.choice([512, 1024, 4096, 32768], (300, 2)),
+    "masses of planets": lambda rng: rng.choice([3e23, 1.2e24, 5.9e24, 1.9e27], (300, 2)),
+    "pressures": lambda rng: rng.integers(996, 1001, (300, 2)),
+    "a scale from -1": lambda rng: rng.integers(-1, 9, (300, 4)),
     "signed integers": lambda rng: rng.integers(-99, 100, (2000, 3)),
     "flags": lambda rng: rng.integers(2, size=(300, 9)) * 100,
     "coordinates": lambda rng: rng.integers(10**5, 10**6, (300, 2)),

@@ -62,6 +62,7 @@ def options_named(args: argparse.Namespace) -> Iterator[None]:
     except (ValueError, OverflowError, MemoryError) as error:
         text = re.sub(rf"\b({names})\b(=?)", lambda m: flag(m[1]) + " " * len(m[2]), str(error))
         text = re.sub(r"\b(search|ridge|metric)=", r"--\1 ", text)
+        text = text.replace(", or pass VI", "")  # the command has no such option
         kind = MemoryError if isinstance(error, MemoryError) else ValueError
         raise kind(re.sub(r"\bX\b", "the data", text)) from error
 
@@ -77,6 +78,14 @@ def _lines(text: str) -> list[range]:
     if not all(span.start for span in spans):
         raise argparse.ArgumentTypeError(f"give line numbers such as 1-3,40, not {text!r}")
     return spans
+
+
+def _bytes(text: str) -> float:
+    """As messages print them, with commas between the thousands."""
+    try:
+        return float(re.sub(r",(?=\d{3}\b)", "", text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give bytes, such as 4e9, not {text!r}") from None
 
 
 def _separator(text: str) -> str:
@@ -145,7 +154,7 @@ def _add_cluster(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("linkages").add_argument
     add("--height", type=float, metavar="X", help="cut the tree here, instead of at -k")
     add("--beta", type=float, metavar="X", help="for the flexible linkages. Default: -0.25")
-    add("--max-memory", type=float, metavar="BYTES", help="default: half of what may be used")
+    add("--max-memory", type=_bytes, metavar="BYTES", help="default: half of what may be used")
     command.set_defaults(run=("_cluster", "run"))
 
 

@@ -205,7 +205,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError(
             f"-k is {args.n_clusters}, with only {counted(len(data.rows), 'complete row')}"
         )
-    with options_named(args):
+    with options_named(args), data.naming_places():
         found = _fit(data, args, options)
     if not args.standardize and args.metric in (None, "euclidean"):
         _note_dominance(data)

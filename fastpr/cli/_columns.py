@@ -31,6 +31,10 @@ _IDENTIFIER = re.compile(
     r"|(row|sample|serial|record|case|account|order)[\W_]?(number|num|no)\.?$)|[a-z]I[dD]$"
 )
 _DATE = re.compile(r"(?i:(^|[\W_])(date|datum)$|^date[\W_]|^day$)|[a-z]Date$")
+_CALENDAR = re.compile(  # whose parts are padded with zeros, as codes are
+    r"(?i:(^|[\W_])(year|month|week|day|hour|minute|second|yy|mm?|dd|hh|ss|yr|mo|hr|min|sec|doy)s?"
+    r"($|[\W_]))|[a-z](Month|Week|Day|Hour|Minute|Second)$"
+)
 _FIRST_DAY, _LAST_DAY = 18_264, 73_051  # the years 1950 and 2100, as spreadsheets count days
 LEAST_COUNTED = 5  # rows. Fewer may count up by chance.
 _LEAST_LONG = 1e15  # No count or measurement is usually written with 16 digits.
@@ -42,7 +46,9 @@ def _stray_error(table: Table, column: int, cells: pl.Series, strays: pl.Series)
     row, others = strays[0], f" (and {len(strays) - 1:,} more)" * (len(strays) > 1)
     cell, name = str(cells[row]), table.names[column]
     cures = [f"--exclude={name!r}"]
-    if cell[0] in "<>" or not re.match(f"{NUMBER_LIKE}|{WITH_UNIT}", cell) or "e" in cell.lower():
+    if table.dialect and len(words := cell.split()) > 1 and all(map(is_number_like, words)):
+        cures.insert(0, "--separator space if spaces part the cells too")
+    elif cell[0] in "<>" or not re.match(f"{NUMBER_LIKE}|{WITH_UNIT}", cell) or "e" in cell.lower():
         cures.insert(0, f"--na={cell[:200]!r} if it is a missing value")
     if table.lines is not None:
         leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
@@ -69,11 +75,8 @@ def _integers(cells: pl.Series) -> pl.Series:
     return digits.str.replace_all(r"[^-\d]", "")
 
 
-def _exact(cells: pl.Series, parsed: pl.Series) -> Array:
-    """The values in float64, or in a wider type if that would round some integers."""
-    values = parsed.to_numpy()
-    if not (np.fmax.reduce(values) >= EXACT_FLOAT64 or np.fmin.reduce(values) <= -EXACT_FLOAT64):
-        return values
+def _exact(cells: pl.Series, values: Array) -> Array:
+    """The values, in a wider type if float64 has rounded some integers."""
     rows = np.flatnonzero((np.abs(values) >= EXACT_FLOAT64) & (np.abs(values) <= 2.0**64))
     digits = _integers(cells.gather(rows))
     for dtype in pl.Int64, pl.UInt64:
@@ -82,6 +85,11 @@ def _exact(cells: pl.Series, parsed: pl.Series) -> Array:
             values = values.astype(EXACT_MIXTURE)
             values[rows[integers.is_not_null().to_numpy()]] = integers.drop_nulls().to_numpy()
     return values
+
+
+def _range(values: Array) -> tuple[float, float]:
+    """Of those that are not missing, or NaN if all are."""
+    return np.fmin.reduce(values), np.fmax.reduce(values)
 
 
 def _is_whole(values: Array) -> bool:
@@ -97,7 +105,9 @@ class Columns:
         self.decimal, some = args.decimal, self.cells[:, candidates]
         if table.dialect and not self.decimal:
             self.decimal = decimal_mark(some, table, args.na or [])
-        self.plain = dict(zip(candidates, plain_values(some, self.decimal), strict=True))
+        plain = plain_values(some, self.decimal).rechunk()  # so that NumPy needs no copies
+        self.plain = dict(zip(candidates, plain, strict=True))
+        self.ranges: dict[int, tuple[float, float]] = {}  # of the columns that were read
         self.gaps = numbers_given(args.na, self.decimal)
         self.totals: list[int] = []
         if table.dialect and args.totals is not False:
@@ -133,6 +143,17 @@ class Columns:
             cells = cells.clone().scatter(rows, odd)
         return cells, values
 
+    def _values(self, column: int, cells: pl.Series, parsed: pl.Series) -> Array:
+        """With all their digits, and NaN for those in --na. Their range is noted."""
+        values = plain = parsed.to_numpy()
+        low, high = _range(plain)
+        if max(-low, high) >= EXACT_FLOAT64:
+            values = _exact(cells, values)
+        if self.gaps:
+            values = np.where(is_nodata(values, self.gaps), np.nan, values)
+        self.ranges[column] = (low, high) if values is plain else _range(values)
+        return values
+
     def read(self, column: int, is_named: bool) -> Array | str:
         """The values, with NaN where missing, or else the reason to leave the column out."""
         kind = self.cells.to_series(column).dtype
@@ -142,13 +163,10 @@ class Columns:
         first = cells.drop_nulls()[:1].cast(pl.String)
         if first.str.contains(DAY).any() and cells.str.contains(DAY).all():
             return "dates"
-        values = _exact(cells, parsed)
-        if self.gaps:
-            values = np.where(is_nodata(values, self.gaps), np.nan, values)
-        is_known = values == values
-        known = values if is_known.all() else values[is_known]
-        low, high = (known.min(), known.max()) if len(known) else (0, 0)
-        if not is_named and len(known) and _is_whole(known[:_HEAD_ROWS]):
+        values = self._values(column, cells, parsed)
+        low, high = self.ranges[column]
+        if not is_named and low <= high and _is_whole(values[:_HEAD_ROWS]):
+            known = values[values == values]
             reason = self._role(column, cells, known, max(-low, high))
             if reason and _is_whole(known):
                 return reason
@@ -156,12 +174,12 @@ class Columns:
             is_infinite = np.abs(values) == np.inf
             strays = ((parsed.is_null() & cells.is_not_null()) | pl.Series(is_infinite)).arg_true()
             texts = cells.gather(strays).cast(pl.String).str.strip_chars()
-            count = len(known) - int(is_infinite.sum())
+            count = np.count_nonzero(np.abs(values) < np.inf)
             count += int(texts.str.contains(f"{NUMBER_LIKE}|{WITH_UNIT}").sum())
             if is_named or 2 * count >= cells.count():
                 raise _stray_error(self.table, column, cells, strays)
             return f"text, apart from {count:,} of its cells" if count else "text"
-        if not len(known):
+        if not low <= high:
             return "empty"
         if kind == pl.String and (unit := unit_of(first)):
             name = quoted(self.table.names[column])
@@ -182,7 +200,7 @@ class Columns:
         is_long = largest >= _LEAST_LONG and (np.abs(known) >= _LEAST_LONG).mean() > 0.5
         if is_long and 2 * _integers(cells).count() > count:
             return "an identifier"
-        if cells.dtype == pl.String:
+        if cells.dtype == pl.String and not _CALENDAR.search(name):
             from_zero = cells.filter(cells.str.starts_with("0") & (cells.str.len_bytes() > 1))
             if from_zero.str.contains(r"^0\d+$").any():
                 return "an identifier"

@@ -4,6 +4,7 @@ An array is read in blocks, and a large copy goes to a temporary file, so neithe
 """
 
 import argparse
+import contextlib
 import re
 import shlex
 import tempfile
@@ -18,15 +19,15 @@ from fastpr._core.checks import Array, result_type
 from fastpr._core.integers import EXACT_MIXTURE, find_origin, less_origin
 from fastpr._core.nodata import is_nodata
 from fastpr.cli._arguments import UsageError, is_angular
-from fastpr.cli._columns import LEAST_COUNTED, Columns
+from fastpr.cli._columns import Columns
 from fastpr.cli._fills import find_fill, numbers_given, ordinary_in
-from fastpr.cli._numbers import is_number_like
-from fastpr.cli._table import Table, listed, quoted, spans
+from fastpr.cli._table import Table, listed, quoted
+from fastpr.cli._unnamed import doubt_unnamed
 
 _BLOCK_ITEMS = 1 << 18
 _MOST_COPIED = 1 << 30  # bytes in memory
 _MOST_SINGLE = 1e12  # Beside a larger value, squares of standardised float32 gaps would underflow.
-_LEAST_SERIAL, _LEAST_KEY = 10_000, 1000  # Whole numbers that ascend are suspect sooner.
+_PLACE = r"\b(?P<axis>row|column) (?P<at>\d+)( of [Xy]\b)?"
 
 
 @dataclass
@@ -45,6 +46,23 @@ class Dataset:
     @property
     def names(self) -> list[str]:
         return [self.table.names[column] for column in self.used]
+
+    def table_row(self, row: int) -> int:
+        """Where one of the `rows` is in the table."""
+        return int(np.flatnonzero(self.complete)[row])
+
+    def _in_file(self, place: re.Match[str]) -> str:
+        at = int(place["at"])
+        is_row = place["axis"] == "row"
+        return self.table.place(self.table_row(at)) if is_row else quoted(self.names[at])
+
+    @contextlib.contextmanager
+    def naming_places(self) -> Iterator[None]:
+        """The library's errors count used rows and columns from 0. Here they give the file's."""
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(re.sub(_PLACE, self._in_file, str(error))) from error
 
 
 def blocks(values: Array) -> Iterator[slice]:
@@ -133,44 +151,10 @@ def _candidates(
     return sorted(named - reasons.keys()), reasons
 
 
-def _look_like_serials(first: Array, others: Iterator[Array]) -> bool:
-    """Whether these are large whole numbers that ascend, or that no other column resembles."""
-    first = first[~np.isnan(first)]
-    if (np.floor(first) < first).any() or first.min() < 0 or first.max() < _LEAST_KEY:
-        return False
-    size = np.median(first)
-    if len(first) >= LEAST_COUNTED and (np.diff(first) > 0).all():
-        return bool(size >= _LEAST_KEY)
-    if size < _LEAST_SERIAL:
-        return False
-    ratio = 10 if len(np.unique(first)) == len(first) else 100
-    wholes = (other for other in others if not (np.floor(other) < other).any())
-    return not any(size / ratio < np.nanmedian(other) < size * ratio for other in wholes)
-
-
-def _doubt_unnamed(table: Table, values: dict[int, Array], reasons: dict[int, str]) -> None:
-    """With no names to go by, a first column may be identifiers, and 1,05 may be one number."""
-    is_pair = table.dialect and table.dialect.separator == "," and len(table.header) == 2
-    line = ",".join(table.cell(0, column) for column in range(2 if is_pair else 1))
-    if is_pair and reasons == {1: "an identifier"} and is_number_like(line) and "." not in line:
-        raise ValueError(
-            f"{table.place(0)}: {quoted(line)} may be one number: pass --separator semicolon "
-            "--decimal , if it is, or else --columns 1-2 or --columns 1"
-        )
-    floats = (found.astype(float, copy=False) for found in values.values())
-    if 0 in values and len(values) > 1 and _look_like_serials(next(floats), floats):
-        row = int(np.argmax(values[0] == values[0]))
-        raise ValueError(
-            f"{table.place(row)}: {quoted(table.cell(row, 0))} in the first column may be an "
-            "identifier: pass --exclude 1 if it is, or --columns "
-            f"{spans(column + 1 for column in values)} if it is a measurement"
-        )
-
-
 def _measurements(
     table: Table, args: argparse.Namespace, named: list[int], reasons: dict[int, str]
-) -> tuple[Array, list[int]]:
-    """The values of a table's useful columns, and its totals. Other columns join the `reasons`."""
+) -> tuple[Array, Array, list[int]]:
+    """The useful columns' values and extremes, and the totals. Other columns join the `reasons`."""
     candidates = [column for column in range(len(table.header)) if column not in reasons]
     columns, values = Columns(table, candidates, args), {}
     for column in candidates:
@@ -183,10 +167,13 @@ def _measurements(
             reasons[column] = found
     _require_columns(table, reasons)
     if table.dialect and not table.dialect.has_header and not named:
-        _doubt_unnamed(table, values, reasons)
+        doubt_unnamed(table, values, reasons, args)
     if any(found.dtype != float for found in values.values()):
-        return np.stack(list(values.values()), axis=1, dtype=EXACT_MIXTURE), columns.totals
-    return pl.DataFrame(list(values.values()), orient="col").to_numpy(order="c"), columns.totals
+        matrix = np.stack(list(values.values()), axis=1, dtype=EXACT_MIXTURE)
+    else:
+        matrix = pl.DataFrame(list(values.values()), orient="col").to_numpy(order="c")
+    extremes = np.array([columns.ranges[column] for column in values], matrix.dtype).T
+    return matrix, extremes, columns.totals
 
 
 def _require_columns(table: Table, reasons: dict[int, str]) -> None:
@@ -203,13 +190,14 @@ def _doubt_fills(data: Dataset, args: argparse.Namespace) -> None:
     if not (found := find_fill(data.values, data.extremes, allowed)):
         return
     at, columns = found
-    row, number = int(np.flatnonzero(data.complete)[at]), data.values[at, columns[0]]
+    row = data.table_row(at)
+    number = data.values[at, columns[0]]
     cell = data.table.cell(row, data.used[columns[0]])
     cure = f"pass --na={shlex.quote(cell)}"
     for other in ordinary_in(data.values, data.extremes, number, columns)[:1]:
         cure = f"empty those cells (--na would take it from {quoted(data.names[other])} too)"
     raise ValueError(
-        f"{data.table.place(row)}: {quoted(cell)} recurs far from the other values of "
+        f"{data.table.place(row)}: {quoted(cell)} lies far from the other values of "
         f"{listed([quoted(data.names[column]) for column in columns], 4)}: {cure} if it marks "
         f"missing data, or pass --not-na={str(number).removesuffix('.0')} if it is a measurement"
     )
@@ -219,10 +207,10 @@ def _move_origin(data: Dataset) -> None:
     """Floats take the place of the values, and large integers keep their digits."""
     values = data.values
     try:
-        data.origin = find_origin(values)
+        with data.naming_places():
+            data.origin = find_origin(values)
     except ValueError as error:
-        text = re.sub(r"column (\d+) of X", lambda at: quoted(data.names[int(at[1])]), str(error))
-        raise ValueError(f"{text.partition('. ')[0]}: see --na and --exclude") from None
+        raise ValueError(f"{str(error).partition('. ')[0]}: see --na and --exclude") from None
     data.extremes = less_origin(data.extremes, data.origin)
     if data.origin is not None or values.dtype == EXACT_MIXTURE:
         data.values = _copied(
@@ -237,12 +225,14 @@ def prepare(
     named, reasons = _candidates(table, args, label)
     _require_columns(table, reasons)
     totals: list[int] = []
+    extremes = None
     if is_array := not isinstance(table.cells, pl.DataFrame):
         values, na = np.asanyarray(table.cells), numbers_given(args.na)
         if len(na) < len(args.na or ()):
             raise UsageError("--na must be a number for an array")
     else:
-        (values, totals), na = _measurements(table, args, named, reasons), ()
+        values, extremes, totals = _measurements(table, args, named, reasons)
+        na = ()
     used = [column for column in range(len(table.header)) if column not in reasons]
     columns = used if is_array else list(range(len(used)))
     complete, missing = _gaps(table, values, columns, na)
@@ -254,11 +244,13 @@ def prepare(
     rows, shape = values, (int(complete.sum()), len(used))
     if shape != values.shape:
         rows = _copied(values, shape, values.dtype, lambda at: values[at][complete[at]][:, columns])
+    if extremes is None or rows is not values:
+        extremes = _extremes(rows)
     if totals:
         places = listed([table.place(row) for row in totals], 8)
         table.notes.append(f"The totals on {places} were left out.")
     missing -= len(totals)
-    data = Dataset(table, used, reasons, missing, complete, totals, rows, rows, _extremes(rows))
+    data = Dataset(table, used, reasons, missing, complete, totals, rows, rows, extremes)
     _doubt_fills(data, args)
     needs_zero = is_angular(args)
     if args.standardize or not needs_zero:

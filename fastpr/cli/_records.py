@@ -97,7 +97,7 @@ def _parse(text: str, separator: str, is_strict: bool) -> Records:
         first = separator.join(['""'] * width)  # polars takes the width from the first record
         cells = read(f"{first}\n{text}".encode(), truncate_ragged_lines=True)[1:]
     lines = np.arange(cells.height) + 1
-    if '"' in text and any(text.count(end) > outline.count(end) for end in "\r\n"):
+    if len(outline) < len(text) and any(text.count(end) > outline.count(end) for end in "\r\n"):
         breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\r|\n")))
         lines[1:] += breaks.to_series().cum_sum().to_numpy()[:-1]
     return Records(text, separator, cells, lines, widths, reaches)
@@ -112,16 +112,16 @@ def _is_even(records: Records) -> bool:
 
 
 def read_records(text: str, separator: str, is_strict: bool = True) -> Records:
-    """A run of spaces is one separator. So is a run of tabs, if only that makes the rows even.
+    """A run of spaces and tabs is one space. A run of tabs is one, if only that evens the rows.
 
     Unless `is_strict`, a cell whose quotation mark does not close is read as it stands.
     """
     records = _parse(text, separator, is_strict)
-    has_runs = separator == " " and any(records.cells.null_count().row(0))
+    has_runs = separator == " " and ("\t" in text or any(records.cells.null_count().row(0)))
     if not (has_runs or (separator in " \t" and not _is_even(records))):
         return records
     parts = re.split(f"({_quoted_cell(separator)})", text)
-    bare = pl.Series(parts[::2]).str.replace_all(f"{separator}{{2,}}", separator)
+    bare = pl.Series(parts[::2]).str.replace_all(f"[{separator}\t]{{2,}}|\t", separator)
     parts[::2] = bare.str.replace_all(rf"{separator}?([\r\n]){separator}?", "$1")
     closed_up = "".join(parts).strip(separator)
     lined_up = records if closed_up == text else _parse(closed_up, separator, is_strict)
@@ -153,8 +153,8 @@ def find_separator(text: str, decimal: str | None) -> str:
     start = text.rfind("\n", 0, max(0, len(text) // 2 - _SAMPLE_CHARACTERS)) + 1
     stop = text.find("\n", len(text) // 2 + _SAMPLE_CHARACTERS)
     sample = text[start:stop] if stop >= 0 else text[start:]
-    fits = {
-        mark: _fit(sample, mark, decimal) for mark in SEPARATORS.values() if mark in sample + ";"
-    }
-    fitting = [mark for mark in fits if fits[mark][0]]
-    return max(fitting, key=fits.__getitem__, default=max(",;\t", key=sample.count))
+    marks = [mark for mark in SEPARATORS.values() if mark in sample + ";"]
+    fits = {mark: fit for mark in marks if (fit := _fit(sample, mark, decimal))[0]}
+    if "\t" in fits:  # Spaces fit too, but may cut cells of text.
+        fits.pop(" ", None)
+    return max(fits, key=fits.__getitem__, default=max(",;\t", key=sample.count))

@@ -10,7 +10,10 @@ from fastpr._core.checks import Array
 from fastpr.cli._table import Table, listed, quoted, spans
 
 _SUBTOTAL = r"(?i)\b(sub|sous|grand)[- ]?tota(l|ls|le|les|ux)\b|zwischensumme"
-_SUMMARY = r"total(s|e|t|es)?|sum(me|ma)?|(ins)?gesamt(summe)?|all|average|mean|avg"
+_SUMMARY = (
+    r"total(s|e|t|es)?|(sub)?totaal|sum(me|m?a)?|(ins)?gesamt(summe)?|teilsumme|итого|[合小][計计]"
+    r"|(over)?all|average|mean|avg"
+)
 _NAMES_SUMMARY = rf"(?i)^\W*({_SUMMARY})\b\W*(\(.*\))?$"
 _TOTAL = r"^\W*(Totals?|TOTALS?)\W*$"  # in lower case it is as likely one word of many
 _LEAST_ADDED = 5  # rows. Fewer may add up by chance.
@@ -51,6 +54,15 @@ def _add_up(values: Array, rows: Array) -> bool:
     )
 
 
+def _unnamed_totals(texts: list[pl.Series], columns: list[Array]) -> list[int]:
+    """The rows with a gap in a column of words, if they add up in all of several columns."""
+    for cells in texts if len(columns) > 1 else ():
+        rows = cells.is_null().arg_true().to_numpy()
+        if 0 < 2 * len(rows) < len(cells) and all(_add_up(column, rows) for column in columns):
+            return [int(row) for row in rows]
+    return []
+
+
 def _question(table: Table, rows: list[int], sign: str) -> ValueError:
     assert table.lines is not None
     lines = table.lines[rows]
@@ -79,15 +91,16 @@ def find_totals(
         if not (len(rows) and any(_add_up(column, rows) for column in columns)):
             words = words.filter("is_sure")
         named = sorted(set(words["row"].to_list()))
+        known = named or _unnamed_totals(texts, columns)
         is_added = np.ones(last + 1, bool)
-        is_added[[*named, last]] = False
+        is_added[[*known, last]] = False
         sums = [
             _is_sum(column[last], np.sum(column, where=is_added & np.isfinite(column)))
             for column in columns
             if np.isfinite(column[last]) and column[last]
         ]
     is_bare = 2 * sum(sums) > max(len(sums), 2) and last >= _LEAST_ADDED
-    totals = sorted({*named, last}) if is_bare or (is_told and not named) else named
+    totals = sorted({*known, last}) if is_bare or (is_told and not known) else known
     if totals and not (is_told or (named == [last] and any(sums))):
         sign = f"has {quoted(words['word'][0])}" if named else "holds the sums of the rows above"
         raise _question(table, totals, sign)
