@@ -135,6 +135,11 @@ ADVICE = {
         "line 1 ('Survey')",
         {"--skip-lines 1-2": numbered(*AB.values())},
     ),
+    "a title over one column": (
+        "Survey\n\na\n1\n3\n9\n",
+        "line 3: 'a'",
+        {"--skip-lines 1-2": {"a": [1, 3, 9]}},
+    ),
     "footnote of two lines": (
         f'a,b\n{BODY}"Source:\nus"\n',
         "line 5",

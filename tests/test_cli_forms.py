@@ -55,6 +55,7 @@ FORMS = {
     "spaces under a title with a comma": ("Birds, 2020\na b\n1 2\n9 8\n", AB),
     "padded months": ("month,obs_hr\n01,09\n12,23\n", {"month": [1, 12], "obs_hr": [9, 23]}),
     "a row with no name": ("n,a,b\nA,1,2\nB,2,2\n,3,8\n", {"a": [1, 2, 3], "b": [2, 2, 8]}),
+    "one column with doubled CRs": ("a\r\r\n1\r\r\n9\r\r\n", {"a": [1, 9]}),
     "codes": ("dept,a,b\n01,1,2\n2A,9,8\n", AB),
     "no header, one decimal comma": ("Ann B;1,5\nBo C;9,5\n", {"column_2": [1.5, 9.5]}),
     "no header, commas in names": ("Lee, K\t1,5\nLi, J\t9,5\n", {"column_2": [1.5, 9.5]}),

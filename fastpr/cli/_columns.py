@@ -51,8 +51,8 @@ def _stray_error(table: Table, column: int, cells: pl.Series, strays: pl.Series)
     elif cell[0] in "<>" or not re.match(f"{NUMBER_LIKE}|{WITH_UNIT}", cell) or "e" in cell.lower():
         cures.insert(0, f"--na={cell[:200]!r} if it is a missing value")
     if table.lines is not None:
-        leading = int((strays == pl.int_range(len(strays), eager=True)).sum())
-        last = max(row, leading - 1)  # the rows may start below this one
+        leading = int((strays == cells.is_not_null().arg_true()[: len(strays)]).sum())
+        last = strays[max(0, leading - 1)]  # the rows may start below this one
         if re.fullmatch(r"[-+]?\d[\d.,]*", cell):
             cures.insert(0, "--decimal if the whole file has another decimal mark")
         elif not any(is_number_like(text) for text in table.frame().row(last) if text):

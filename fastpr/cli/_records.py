@@ -17,7 +17,8 @@ from fastpr._core.checks import Array
 from fastpr.cli._arguments import SEPARATORS
 from fastpr.cli._numbers import is_number_like
 
-LINE = re.compile(r"(?!\Z)([^\r\n]*)(\r\n|\r|\n|\Z)")
+_LINE_END = r"\r{0,2}\n|\r"  # Python's csv module can double the CR on Windows.
+LINE = re.compile(rf"(?!\Z)([^\r\n]*)({_LINE_END}|\Z)")
 _CONTENT = r'[^"]*+(?:""[^"]*+)*+'  # of a quoted cell
 _SAMPLE_CHARACTERS = 1 << 14
 
@@ -56,7 +57,8 @@ def _mended(text: str, separator: str, is_strict: bool) -> str:
             )
         return '"' + found[2].replace('"', '""') + '"' if found[2] else found[1] or "\n"
 
-    return re.sub(rf'(?<![^{edge}])(?:{proper}|([^"{edge}]*+"[^{edge}]*))|\r(?!\n)', mend, text)
+    stray = rf'([^"{edge}]*+"[^{edge}]*)'
+    return re.sub(rf"(?<![^{edge}])(?:{proper}|{stray})|\r\r\n|\r(?!\n)", mend, text)
 
 
 def _outline(text: str, separator: str) -> str:
@@ -98,7 +100,7 @@ def _parse(text: str, separator: str, is_strict: bool) -> Records:
         cells = read(f"{first}\n{text}".encode(), truncate_ragged_lines=True)[1:]
     lines = np.arange(cells.height) + 1
     if len(outline) < len(text) and any(text.count(end) > outline.count(end) for end in "\r\n"):
-        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches(r"\r\n|\r|\n")))
+        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches(_LINE_END)))
         lines[1:] += breaks.to_series().cum_sum().to_numpy()[:-1]
     return Records(text, separator, cells, lines, widths, reaches)
 
@@ -128,8 +130,8 @@ def read_records(text: str, separator: str, is_strict: bool = True) -> Records:
     return lined_up if separator == " " or _is_even(lined_up) else records
 
 
-def _fit(sample: str, mark: str, decimal: str | None) -> tuple[bool, bool, bool, bool, int]:
-    """How well a separator cuts the later lines into even rows of numbers. More is better."""
+def _fit(sample: str, mark: str, decimal: str | None) -> tuple[int, ...]:
+    """How well a separator cuts the later lines into even rows of numbers, if it does at all."""
     records = read_records(sample, mark, is_strict=False)
     later = np.array_split(np.flatnonzero(records.reaches)[::-1], 2)[0]
     rows = later[records.widths[later] == records.cells.width]
@@ -142,7 +144,7 @@ def _fit(sample: str, mark: str, decimal: str | None) -> tuple[bool, bool, bool,
     has_columns = records.cells.width > 1 or (explains_commas and decimal == ",")
     fits = numbers > 0 and has_columns and 4 * len(rows) >= len(later)
     closes_quotes = not any(cell.startswith('"') for cell in cells)
-    return fits, closes_quotes, explains_commas, mark != " ", numbers
+    return (closes_quotes, explains_commas, mark != " ", numbers) if fits else ()
 
 
 def find_separator(text: str, decimal: str | None) -> str:
@@ -154,7 +156,7 @@ def find_separator(text: str, decimal: str | None) -> str:
     stop = text.find("\n", len(text) // 2 + _SAMPLE_CHARACTERS)
     sample = text[start:stop] if stop >= 0 else text[start:]
     marks = [mark for mark in SEPARATORS.values() if mark in sample + ";"]
-    fits = {mark: fit for mark in marks if (fit := _fit(sample, mark, decimal))[0]}
+    fits = {mark: fit for mark in marks if (fit := _fit(sample, mark, decimal))}
     if "\t" in fits:  # Spaces fit too, but may cut cells of text.
         fits.pop(" ", None)
     return max(fits, key=fits.__getitem__, default=max(",;\t", key=sample.count))
