@@ -136,12 +136,23 @@ def symmetric(values):
     return np.triu(values, 1) + np.triu(values, 1).T
 
 
-@pytest.mark.parametrize("kind", [kind for kind in dirty.KINDS if "fill" not in kind] + ["giant"])
-def test_a_sweep_of_given_weights_equals_the_exact_one(rng, kind):
-    weights = symmetric(dirty.rows("repeats" if kind == "giant" else kind, 24, 24))
-    if kind == "giant":
-        weights[2, 9] = weights[9, 2] = dirty.NETCDF_FILL
-    cues = rng.choice([-1, 1], (20, 24))
+GIANT_WEIGHTS = {
+    "one": {(2, 9): dirty.NETCDF_FILL},
+    "moderate": {(2, 9): 1e13},
+    "graded": {(2, 9): dirty.NETCDF_FILL, (2, 11): 1e20, (2, 12): -1e15},
+    "every_unit": {(unit, unit + 12): 1e20 for unit in range(12)},
+}
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in dirty.KINDS if "fill" not in kind] + list(GIANT_WEIGHTS)
+)
+@pytest.mark.parametrize("spins", [[-1, 1], [-1, 0, 0, 1]])
+def test_a_sweep_of_given_weights_equals_the_exact_one(rng, kind, spins):
+    weights = symmetric(dirty.rows("repeats" if kind in GIANT_WEIGHTS else kind, 24, 24))
+    for pair, weight in GIANT_WEIGHTS.get(kind, {}).items():
+        weights[pair] = weights[pair[::-1]] = weight
+    cues = rng.choice(spins, (200, 24))
     found = Hopfield(max_sweeps=1).set_weights(weights).recall(cues, details=True).states
     with dirty.precise():
         for unit, row in enumerate(dirty.exact(weights)):
@@ -157,9 +168,22 @@ def test_giant_weights_hide_neither_fields_nor_asymmetry(rng):
     lopsided[4, 5] += 1
     with pytest.raises(ValueError, match="symmetric"):
         Hopfield().set_weights(lopsided)
+    with pytest.raises(ValueError, match="unit 0 has a threshold"):
+        Hopfield(thresholds=1e20).set_weights(weights)
     weights[0, 2] = weights[2, 0] = 1e20
     with pytest.raises(ValueError, match="unit 0 has weights"):
         Hopfield().set_weights(weights)
+    ring = np.roll(np.eye(12), 1, axis=0)
+    with pytest.raises(ValueError, match="unit 0 has weights"):
+        Hopfield().set_weights(np.where(ring + ring.T, 1e20, weights))
+
+
+def test_the_rounding_of_zero_weights_is_no_field(rng):
+    ring = np.roll(np.eye(12), 1, axis=0)
+    memory = Hopfield(max_sweeps=1, update="sync")
+    memory.set_weights(ring + ring.T + 1e-17 * symmetric(rng.normal(size=(12, 12))))
+    cue = np.tile([1, 1, -1, -1], 3)
+    assert_array_equal(memory.recall(cue), cue)
 
 
 @pytest.mark.parametrize("kind", [Hopfield, HeteroAssociator])

@@ -93,9 +93,7 @@ class Hopfield(AssociativeMemory):
         matrix = storage.symmetric_weights(weights)
         if matrix.diagonal().any():
             raise ValueError("weights must have a zero diagonal: use np.fill_diagonal(weights, 0)")
-        net = storage.dense(matrix)
-        storage.require_clear_fields(net)
-        return self._store(net, weights, None)
+        return self._store(storage.with_clear_fields(storage.dense(matrix)), weights, None)
 
     def _store(self, net: Net, source: Any, rule: str | None) -> Self:
         # Bad parameters are refused now, and not at the first recall.
@@ -125,6 +123,8 @@ class Hopfield(AssociativeMemory):
             raise ValueError("order='random' needs update='async': synchronous units have no order")
         units, max_sweeps = len(net.table), as_count(self.max_sweeps, "max_sweeps")
         thresholds = storage.per_unit(thresholds, units, "thresholds", net.scale)
+        if net.keys is None and thresholds.any():
+            storage.require_clear_thresholds(net, thresholds)
         step = Step(thresholds, np.arange(units), is_async)
         temperatures = self._temperatures(max_sweeps, net.scale)
         require_random_state(self.random_state)

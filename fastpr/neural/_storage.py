@@ -44,11 +44,13 @@ from fastpr._core.tile import pair_total, row_starts, transpose
 from fastpr.neural._rounding import screen_of
 from fastpr.neural._spins import gram_of, paired_columns, unpack
 from fastpr.neural._sweep import Net
+from fastpr.regress._ordinary import typical_sizes
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _GRAM_CONDITION = 300  # up to this, the Gram matrix's inverse serves for the far slower SVD
 _MOST_PAIRED = 2**15  # units, from which overlaps outgrow int16
 _SAMPLE_UNITS = 16
+_OUTSIZED = 1e3  # times a usual unit's weights in all: such a unit is searched for giant ones
 _SWAMPED = 1e-3  # of a usual unit's weights in all, as another unit's rounding
 _LARGEST = 1e250  # leaves room for sums over all pairs of units
 
@@ -227,20 +229,53 @@ def dense(weights: Array) -> Net:
     return Net(None, None, weights, np.zeros(len(weights)), floor, 1.0, *screen)
 
 
-def require_clear_fields(net: Net) -> None:
-    """Of dense weights. Two giant weights can cancel, and leave a field within their rounding."""
-    floors = net.noise_floor
-    ordered = np.sort(floors[floors > 0])
+def _usual_sum(weights: Array, sums: Array) -> float:
+    """Of the magnitudes in a row that has no giant weight, even if every row has one."""
+    ordered = np.sort(sums[sums > 0])
     if not len(ordered):
-        return
-    usual_sum = ordered[len(ordered) // 4] / _rounding_share(len(floors))
-    for unit in np.flatnonzero(floors > _SWAMPED * usual_sum):
-        second, first = np.sort(np.abs(net.table[unit]))[-2:]
-        if second > first / len(floors):
+        return 0.0
+    if ordered[-1] < _OUTSIZED:
+        return float(ordered[len(ordered) // 4])
+    sample = weights[:: 1 + len(weights) // _SAMPLE_UNITS].reshape(-1, 1)
+    # Tiny weights beside moderate ones are more likely the rounding of zeros, so they do not count.
+    by_weights = max(len(weights) * typical_sizes(sample)[0], 1)
+    return float(min(ordered[len(ordered) // 4], by_weights))
+
+
+def with_clear_fields(net: Net) -> Net:
+    """Dense weights, with noise floors that giant weights do not raise.
+
+    A weight over twice all the lesser ones either decides the field or, if its unit is unknown,
+    adds exactly nothing. Giant weights that can cancel would leave only their rounding.
+    """
+    share = _rounding_share(len(net.table))
+    sums = net.noise_floor / share
+    usual_sum = _usual_sum(net.table, sums)
+    floors = net.noise_floor.copy()
+    for unit in np.flatnonzero(sums > _OUTSIZED * usual_sum):
+        sizes = np.sort(np.abs(net.table[unit]))
+        totals = sizes.cumsum()
+        last = np.flatnonzero(sizes <= 2 * (totals - sizes))[-1]  # the zero diagonal is one
+        floors[unit] = share * totals[last]
+        if floors[unit] > _SWAMPED * usual_sum:
             raise ValueError(
-                f"unit {unit} has weights of {first:.3g} and {second:.3g}, whose rounding would "
-                "hide its other weights where they cancel. If they mark missing data, set them to "
-                "0. Otherwise lower them"
+                f"unit {unit} has weights of {sizes[last]:.3g} and {sizes[last - 1]:.3g}, whose "
+                "rounding would hide its other weights where they cancel. If they mark missing "
+                "data, set them to 0. Otherwise lower them"
+            )
+    return net._replace(noise_floor=floors)
+
+
+def require_clear_thresholds(net: Net, thresholds: Array) -> None:
+    """Of dense weights. A giant threshold can cancel a giant weight, as another weight can."""
+    sums = net.noise_floor / _rounding_share(len(net.table))
+    roundings = 4 * _EPSILON * np.abs(thresholds)
+    for unit in np.flatnonzero((roundings > _SWAMPED * sums) & (sums > 0)):
+        if np.abs(np.abs(net.table[unit]) - abs(thresholds[unit])).min() <= 2 * roundings[unit]:
+            raise ValueError(
+                f"unit {unit} has a threshold of {thresholds[unit]:.3g} and a weight of that size, "
+                "whose rounding would hide its other weights where they cancel. If they mark "
+                "missing data, set them to 0. Otherwise lower them"
             )
 
 
