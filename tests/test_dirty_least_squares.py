@@ -52,6 +52,27 @@ def test_the_linear_basis_equals_the_exact_fit(route, kind, ridge, intercept):
     assert_near(classifier.outputs(X[counts]), values[counts, 1:], kind)
 
 
+@pytest.mark.parametrize("fills", ["one", "by row", "by column"])
+@pytest.mark.parametrize("variant", ["plain", "far origin", "graded weights", "filled targets"])
+def test_overlapping_patterns_of_fill_values_give_the_exact_fit(route, fills, variant):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 6))
+        y = X.sum(axis=1) + rng.normal(0, 0.1, 60)
+        X += 1e9 * (variant == "far origin")
+        choices = rng.permutation([FILL, -3.4e38, 1e30, 1e20, 1e15, 1e12])
+        for row in range(6):
+            fill = {"one": choices[0], "by row": choices[row], "by column": choices}[fills]
+            is_filled = rng.random(6) < 0.5
+            is_filled[0] |= variant == "filled targets" and row == 0
+            X[row] = np.where(is_filled, fill, X[row])
+        if variant == "filled targets":
+            y = np.where(abs(X[:, 0]) > 1e9, X[:, 0], y)
+        weights = np.exp(-40 * rng.random(60)) if variant == "graded weights" else None
+        found = LeastSquaresRegressor().fit(X, y, weights).predict(X)
+        assert_allclose(found, exact_fit(X, y, weights)[0][:, 0], rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", PROBLEMS)
 @pytest.mark.parametrize("ridge", [0, 2])
 def test_fewer_rows_than_terms_give_the_exact_slopes(kind, ridge):
@@ -74,8 +95,8 @@ def test_the_polynomial_basis_reaches_the_exact_fit(kind):
     X, y, weights = problem(kind, 100, 4)
     counts = slice(None) if weights is None else weights > 0
     found = LeastSquaresRegressor("polynomial").fit(X, y, weights).predict(X)
-    # Their exact fits rest on more digits of the terms than float64 has.
-    if kind in ("fill_in_cells", "nested_patterns", "tight_and_far"):
+    # Its exact fit rests on more digits of the terms than float64 has.
+    if kind == "tight_and_far":
         line = exact_fit(X, y)[0][:, 0]
         assert np.square(found - y).sum() < np.square(line - y).sum()
     else:
@@ -105,6 +126,64 @@ def test_units_origin_and_order_change_no_prediction(kind, basis):
     assert_near(fitted(dirty.other_order(X)[0]), fitted(X), kind)
     if kind != "twins_of_far_scales":  # rounding would make its twins differ
         assert_near(*map(fitted, dirty.other_origin(X)), "tight_and_far" * (kind in ILL_POSED))
+
+
+FLAGS = {
+    "missing": lambda groups: groups == 0,
+    "present": lambda groups: groups > 0,
+    "standardised": lambda groups: ((groups == 0) - 0.2) / 0.4,
+    "dummies": lambda groups: np.eye(5)[groups],
+    "dummies but the first": lambda groups: np.eye(5)[groups][:, 1:],
+}
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.parametrize("fills", [[1e12], [FILL], [FILL, 1e20]])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_flag_for_the_filled_rows_does_not_hide_their_column(rng, flags, fills, intercept):
+    groups = np.arange(200) % 5
+    X = np.column_stack([rng.normal(size=(200, 3)), FLAGS[flags](groups)])
+    y = X[:, :3].sum(axis=1) + rng.normal(0, 0.1, 200)
+    X[groups == 0, : len(fills)] = fills
+    values, slopes = exact_fit(X, y, intercept=intercept)
+    model = LeastSquaresRegressor(fit_intercept=intercept).fit(X, y)
+    assert_allclose(model.predict(X), values[:, 0], atol=1e-7)
+    assert_allclose(model.coef_[:3], slopes[0, :3], atol=1e-7)
+
+
+def test_a_flag_beside_a_float32_fill_value(rng):
+    X = rng.normal(size=(200, 3)).astype(np.float32)
+    y = X.sum(axis=1)
+    X[:, 2] = np.arange(200) % 5 == 0
+    X[::5, 0] = 999999999
+    assert_allclose(
+        LeastSquaresRegressor().fit(X, y).predict(X), exact_fit(X, y)[0][:, 0], atol=1e-5
+    )
+
+
+def test_fill_values_in_columns_that_are_nearly_all_zero(rng):
+    X = np.column_stack([rng.normal(size=(1000, 2)), np.zeros((1000, 2))])
+    X[[501, 778], 2] = X[[33, 901], 3] = 1
+    y = X.sum(axis=1) + rng.normal(0, 0.1, 1000)
+    X[3, 2:] = 1e20
+    assert_near(LeastSquaresRegressor().fit(X, y).predict(X), exact_fit(X, y)[0], "sparse")
+
+
+def test_a_heavy_row_of_a_rare_class(rng):
+    X = rng.normal(size=(1000, 3))
+    codes = (X[:, 0] > 0).astype(int)
+    weights = np.ones(1000)
+    codes[5] = 2
+    weights[[4, 5]] = 1e41, 1e40
+    found = LeastSquaresClassifier().fit(X, codes, weights).outputs(X)
+    assert_near(found, exact_fit(X, np.eye(3)[codes], weights)[0], "heavy_rows")
+
+
+def test_a_moderate_fill_value_in_timestamps_with_no_intercept():
+    X, y, _ = problem("timestamps", 100, 4)
+    X[:3, :2] = 1e15
+    found = LeastSquaresRegressor(fit_intercept=False).fit(X, y).predict(X)
+    assert_near(found, exact_fit(X, y, intercept=False)[0], "timestamps")
 
 
 def test_one_giant_row_among_many(rng):

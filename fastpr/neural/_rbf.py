@@ -142,7 +142,7 @@ def _warn_unless_exact(fit: Fit, solution: Solution) -> None:
     pivots, model = solution.eliminated or (None, solution.model)
     outputs = np.concatenate(
         [
-            evaluate(model, run if pivots is None else pivots.applied(run, solution.model.centre))
+            evaluate(model, run if pivots is None else pivots.of_terms(run, solution.model.centre))
             for _, run in expanded(fit.basis, fit.rows)
         ]
     )

@@ -22,18 +22,22 @@ from fastpr._core.discriminants import Linear
 from fastpr._core.threads import serial_blas
 from fastpr.regress._bases import CURVED, expand, monomials, rows_at
 from fastpr.regress._elimination import GIANT, Pivots, find_pivots, no_pivots
+from fastpr.regress._flags import flag_steps
 from fastpr.regress._least_norm import Triangle, best_slopes, lengths_of
 from fastpr.regress._ordinary import least_values, spaced, typical_sizes
 from fastpr.regress._problem import Fit, Solution
 
 _QR_ITEMS = 1 << 15
 _SAMPLE_ROWS = 128
+_MOST_ROUNDS = 4  # of the search for flags. Each takes one size of fill value from a column
+_UNCENTRED = 1e-3  # of a column's size: its least typical gap, so that no ordinary row is giant
 
 
 class Factored(NamedTuple):
     triangle: Triangle
     origin: Array  # of the terms and then the targets
     means: Array  # of those, less the origin and once eliminated
+    pivots: Pivots
 
 
 def has_giant_weights(weights: Array | None) -> bool:
@@ -74,18 +78,25 @@ def _origin(fit: Fit, sample: Array) -> Array:
     if fit.weights is None or not has_giant_weights(fit.weights):
         return least_values(sample)
     # Subtracting a heavy row eliminates it from all but the intercept's column.
-    heaviest = _sample(fit, fit.weights >= fit.weights.max() / 2)
-    return heaviest[np.abs(heaviest).max(axis=1).argmin()]
+    return _least_row(_sample(fit, fit.weights >= fit.weights.max() / 2))
 
 
-def _tables(fit: Fit, origin: Array) -> Iterator[tuple[Array, Array]]:
-    """Runs of the rows that count, less the origin, and the roots of their weights."""
-    size = max(4 * len(origin), _QR_ITEMS // len(origin))
+def _least_row(sample: Array) -> Array:
+    return sample[np.abs(sample).max(axis=1).argmin()]
+
+
+def _least_root(fit: Fit) -> float:
+    return 1 if fit.weights is None else math.sqrt(fit.weights[fit.weights > 0].min())
+
+
+def _tables(fit: Fit) -> Iterator[tuple[Array, Array]]:
+    """Runs of the rows that count, and the roots of their weights."""
+    width = fit.basis["size"] + fit.n_targets
+    size = max(4 * width, _QR_ITEMS // width)
     for terms, targets, weights in fit.runs():
         for top in range(0, len(terms), size):
             run = slice(top, top + size)
             table = _table(fit, terms[run], targets[run])
-            table -= origin
             if len(weights):
                 yield table[weights[run] > 0], np.sqrt(weights[run][weights[run] > 0])
             else:
@@ -95,8 +106,9 @@ def _tables(fit: Fit, origin: Array) -> Iterator[tuple[Array, Array]]:
 def _factor(fit: Fit, origin: Array, pivots: Pivots) -> Array:
     """The R factor of [1, terms, targets]."""
     factor = np.empty((0, 1 + len(origin)))
-    for table, roots in _tables(fit, origin):
-        block = np.column_stack([np.full(len(table), fit.has_intercept), pivots.eliminate(table)])
+    for table, roots in _tables(fit):
+        ones = np.full(len(table), fit.has_intercept)
+        block = np.column_stack([ones, pivots.applied(table, origin)])
         with serial_blas(), np.errstate(all="ignore"):
             stacked = np.vstack([factor, block * roots[:, None]])
             factor = cast(Any, np.linalg.qr(stacked, mode="r")) if len(block) else factor
@@ -105,22 +117,69 @@ def _factor(fit: Fit, origin: Array, pivots: Pivots) -> Array:
     return factor
 
 
-def _typical_terms(fit: Fit, gaps: Array) -> Array:
+def _with_rare_gaps(fit: Fit, gaps: Array, least: Array) -> Array:
+    """A sample's gaps, and a row with the least in all the data for columns that hardly vary.
+
+    The sample may have missed the ordinary values of a sparse column, and met only its fill value.
+    """
+    sizes = np.abs(gaps)
+    columns = np.flatnonzero(((sizes == 0) | (sizes == sizes.max(axis=0))).all(axis=0))
+    if not len(columns) or len(gaps) == len(fit.targets):
+        return gaps
+    rare = np.full(len(least), math.inf)
+    for table, _ in _tables(fit):
+        sizes = np.abs(table[:, columns] - least[columns])
+        rare[columns] = np.minimum(rare[columns], sizes.min(0, where=sizes > 0, initial=math.inf))
+    return np.vstack([gaps, np.where(rare < math.inf, rare, 0)])
+
+
+def _typical_gaps(fit: Fit, gaps: Array) -> Array:
+    """Of the terms and then the targets."""
+    size = fit.basis["size"]
+    typical = typical_sizes(gaps)
     if fit.basis["kind"] in CURVED:
-        return np.ones(fit.basis["size"])
-    typical = typical_sizes(gaps[:, : fit.basis["size"]])
-    if fit.basis["kind"] != "polynomial":
-        return typical
-    # A fill value's products with another column are all distinct, and so would seem ordinary.
-    return monomials(fit.basis, typical[None, : fit.rows.shape[1]])[0]
+        typical[:size] = 1
+    if fit.basis["kind"] == "polynomial":
+        # A fill value's products with another column are all distinct, and so would seem ordinary.
+        typical[:size] = monomials(fit.basis, typical[None, : fit.rows.shape[1]])[0]
+    return typical
 
 
-def _limits(fit: Fit, typical: Array) -> Array:
-    """Past these, a term times the root of its row's weight is giant."""
-    lightest = 1 if fit.weights is None else fit.weights[fit.weights > 0].min()
-    with np.errstate(over="ignore"):
-        limits = typical * (GIANT * math.sqrt(lightest))
-    return np.where(limits > 0, limits, math.inf)
+@np.errstate(over="ignore")
+def _pivots(fit: Fit, origin: Array, typical: Array, spreads: Array | None) -> Pivots:
+    size = fit.basis["size"]
+    bounds = np.where(typical > 0, typical * GIANT, math.inf)
+    least_root = _least_root(fit)
+    if spreads is not None and (spreads / least_root <= bounds[:size]).all():
+        return no_pivots(len(origin))
+    runs = ((table, roots / least_root) for table, roots in _tables(fit))
+    return find_pivots(runs, origin, bounds, size)
+
+
+def _may_have_flags(fit: Fit) -> bool:
+    """A ridge forbids a flag's giant slope, and with few rows any columns explain any other.
+
+    A fill value's products are rounded, so in a polynomial a flag would leave only that rounding.
+    """
+    has_rows = len(fit.targets) > fit.basis["size"] + 1
+    return has_rows and not fit.ridge and fit.basis["kind"] != "polynomial"
+
+
+def _with_flags(
+    fit: Fit, sample: Array, origin: Array, pivots: Pivots, factor: Array
+) -> tuple[Array, Pivots, Array]:
+    """The last three again, once any fill values that other columns explain are taken out."""
+    for _ in range(_MOST_ROUNDS):
+        terms = factor[int(fit.has_intercept) :, 1 : 1 + fit.basis["size"]]
+        with serial_blas():
+            steps = flag_steps(terms, pivots, _least_root(fit))
+        if not steps:
+            break
+        if fit.has_intercept and not has_giant_weights(fit.weights):
+            origin = _least_row(sample)
+        pivots = pivots.followed_by(steps)
+        factor = _factor(fit, origin, pivots)
+    return origin, pivots, factor
 
 
 @in_range("X, y or sample_weight")
@@ -129,23 +188,30 @@ def factored(fit: Fit, spreads: Array | None = None) -> Factored:
     size = fit.basis["size"]
     sample = _sample(fit, fit.weights)
     origin = _origin(fit, sample)
-    typical = _typical_terms(fit, sample - origin)
-    limits = _limits(fit, typical)
-    pivots = no_pivots(len(origin))
-    if spreads is None or (spreads > limits).any():
-        pivots = find_pivots(_tables(fit, origin), limits, len(origin))
+    least = least_values(sample)  # unlike a heavy origin, it has no fill values
+    gaps = sample - least
+    if spreads is None or spreads.max() > GIANT:
+        gaps = _with_rare_gaps(fit, gaps, least)
+    typical = _typical_gaps(fit, gaps)
+    if not fit.has_intercept:
+        typical = np.maximum(typical, _typical_gaps(fit, sample) * _UNCENTRED)
+    pivots = _pivots(fit, origin, typical, spreads)
     factor = _factor(fit, origin, pivots)
+    if len(pivots.sources) and _may_have_flags(fit):
+        origin, pivots, factor = _with_flags(fit, sample, origin, pivots, factor)
     # Eliminations shorten a column, but leave the rounding of what its ordinary rows were.
-    sizes = np.abs(origin[:size]) + typical * (len(pivots.columns) > 0)
+    sizes = np.abs(least[:size]) + typical[:size] * (len(pivots.sources) > 0)
     ordinary = sizes * math.sqrt(_ordinary_weight(fit))
     grain = grain_of(fit, np.hypot(lengths_of(factor[:, 1 : 1 + size]), ordinary))
     means = factor[0, 1:] / factor[0, 0] if fit.has_intercept else np.zeros(len(origin))
     centred = factor[int(fit.has_intercept) :, 1:]
-    sample = (pivots.eliminate(sample - origin) - means)[:, :size]
+    sample = (pivots.applied(sample, origin) - means)[:, :size]
     sample *= math.sqrt(fit.total_weight / len(sample))
     terms, targets = np.hsplit(centred, [size])
-    triangle = Triangle(terms, targets, grain, len(fit.targets), pivots, sample)
-    return Factored(triangle, origin, means)
+    # Beside flags, ties go to the least norm in the eliminated columns.
+    undone = no_pivots(len(origin)) if pivots.has_flags else pivots
+    triangle = Triangle(terms, targets, grain, len(fit.targets), undone, sample)
+    return Factored(triangle, origin, means, pivots)
 
 
 def _ordinary_weight(fit: Fit) -> float:
@@ -158,15 +224,15 @@ def _ordinary_weight(fit: Fit) -> float:
 
 @in_range("X, y or sample_weight")
 def by_rows(fit: Fit, spreads: Array | None) -> Solution:
-    triangle, origin, means = factored(fit, spreads)
+    triangle, origin, means, pivots = factored(fit, spreads)
     size = fit.basis["size"]
-    pivots = triangle.pivots
     with serial_blas():
         slopes = best_slopes(triangle, fit.ridge)
         constants = origin[size:] + (means[size:] - means[:size] @ slopes)
-        if not len(pivots.columns):
+        if not len(pivots.sources):
             return Solution(fit.basis, fit.ridge, Linear(origin[:size], slopes.T, constants))
-        slopes[pivots.columns] += pivots.ratios[:, size:]  # what was taken from the targets
-        model = Linear(origin[:size], pivots.restored(slopes).T, constants)
-    eliminated = pivots, Linear(np.zeros(size), slopes.T, constants)
+        # What was taken from the targets is put back.
+        weights = np.hstack([slopes.T, -np.eye(fit.n_targets)])
+        model = Linear(origin[:size], pivots.restored(weights.T)[:size].T, constants)
+    eliminated = pivots, Linear(np.zeros(len(origin)), weights, constants)
     return Solution(fit.basis, fit.ridge, model, eliminated)

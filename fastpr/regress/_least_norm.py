@@ -152,6 +152,6 @@ def best_slopes(triangle: Triangle, ridge: float = 0) -> Array:
         return axes.T * (is_real * values / (values**2 + ridge)) @ (left.T @ targets)
     if max(len(terms), _MOST_STACKED) < size:
         return _widened_ridge(triangle, ridge)
-    penalties = pivots.eliminate(math.sqrt(ridge) * np.eye(size, size + targets.shape[1]))
+    penalties = pivots.of_terms(math.sqrt(ridge) * np.eye(size), np.zeros(size))
     stacked = np.vstack([np.hstack([terms, targets]), penalties])
     return _unpenalised(triangle._replace(terms=stacked[:, :size], targets=stacked[:, size:]))

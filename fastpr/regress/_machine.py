@@ -155,7 +155,7 @@ class Machine(Estimator):
             pivots = Pivots(*self._eliminated[0])
             reduced = Linear(*self._eliminated[1])
             return self._by_runs(
-                rows, lambda terms: function(reduced, pivots.applied(terms, model.centre))
+                rows, lambda terms: function(reduced, pivots.of_terms(terms, model.centre))
             )
         if self._basis["kind"] == "linear":  # no terms to hold, so no runs to join
             return function(model, rows)

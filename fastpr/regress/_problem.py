@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     basis: Basis
     ridge: float
     model: Linear  # of the basis's terms
-    # Beside giant rows: the same function, of the terms less the model's centre once eliminated.
+    # Beside giant rows: the same function, of what `Pivots.of_terms` gives.
     eliminated: tuple[Pivots, Linear] | None = None
 
 

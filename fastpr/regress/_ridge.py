@@ -140,7 +140,7 @@ def _best(ridges: Array, scores: Array) -> float:
 def _finer_ridge(fit: Fit, trial: _Trial) -> tuple[float, float]:
     """The best and its score, from the singular values that moments would lose."""
     size = fit.basis["size"]
-    triangle, origin, means = factored(fit, np.zeros(size))
+    triangle, origin, means, _ = factored(fit, np.zeros(size))
     means = origin + means
     with serial_blas():
         left, values, axes = np.linalg.svd(triangle.terms, full_matrices=False)
