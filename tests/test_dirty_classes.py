@@ -208,6 +208,16 @@ def test_fishers_directions_equal_the_oracles(kind):
     assert_allclose(found, np.eye(2), atol=10 * tolerance)
 
 
+@pytest.mark.parametrize("fill", [999999999, dirty.NETCDF_FILL])
+def test_a_filled_row_among_few_is_not_taken_for_redundancy(rng, fill):
+    X, y = rng.normal(size=(20, 50)), np.arange(20) % 2
+    X[0] = fill
+    found = DiscriminantProjection().fit(X, y)
+    general = DiscriminantProjection().fit(X, y, np.ones(20))  # weights take the general route
+    assert_array_equal(found.shrinkage_, general.shrinkage_)
+    assert_allclose(found.components_, general.components_, rtol=1e-6)
+
+
 def _answers(X, y):
     found = [GaussianBayes(own).fit(X, y).predict_proba(X) for own in ("full", "pooled")]
     found += [np.log([separability(X, y, name, ridge=None) for name in ("fisher", "pillai")])]

@@ -7,13 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from fastpr._core.checks import Array, as_choice, as_number, as_priors, columns_of, unscaled_squares
+from fastpr._core.checks import (
+    FLOAT64,
+    Array,
+    as_choice,
+    as_floats,
+    as_number,
+    as_priors,
+    columns_of,
+    unscaled_squares,
+)
 from fastpr._core.class_moments import ClassMoments, class_moments
 from fastpr._core.class_space import Standardised, pooled_covariance, standardised
 from fastpr._core.data import computed_once, is_dask, whole_rows
 from fastpr._core.integers import less_origin
 from fastpr._core.labels import class_codes
-from fastpr._core.measured import resolved_moments, with_origin
+from fastpr._core.measured import resolved_moments, rounding_error, with_origin
 from fastpr._core.resolved import Resolved, most_ranks, scatter_weights
 from fastpr._core.threads import serial_blas
 from fastpr.features._by_factors import FactoredClasses
@@ -25,6 +34,7 @@ from fastpr.features._forms import (
     density_form,
     scatter_form,
 )
+from fastpr.features._graded import axes_of_few_rows
 from fastpr.features._guarded import Guarded, Rows
 from fastpr.features._posteriors import Entropy, SubsetGaussians
 from fastpr.features._sweep import Form
@@ -159,6 +169,13 @@ class Classes:
             rows -= part[:, columns][self._codes]
         rows /= units * math.sqrt(len(rows))
         return rows
+
+    def rank_of_rows(self) -> int:
+        """About their mean, to within their rounding. For fewer rows than columns."""
+        rows = less_origin(np.asarray(self._rows), self.origin)
+        values = as_floats(rows, FLOAT64, "X") * self.moments.scale
+        axes = axes_of_few_rows(values, True, 1, rounding_error(rows), self.moments.scale)
+        return int(np.count_nonzero(axes.squares))
 
     def _groups(self) -> list[tuple[str, float]]:
         """The name and the weight of each covariance that the criterion inverts."""

@@ -93,7 +93,8 @@ def _span_of_rows(classes: Classes, shrinkage: float | None) -> _Space:
     variances *= variances > FLAT * values[-1]
     standard = Standardised(columns, units, means * lengths @ turn, np.diag(variances)[None])
     # If the classes vary all over the span, what lies across it is only redundancy.
-    width = len(columns) if is_given(shrinkage) or not variances.all() else rank
+    is_redundant = not is_given(shrinkage) and variances.all() and classes.rank_of_rows() <= rank
+    width = rank if is_redundant else len(columns)
     found = rows_behind(classes.moments._replace(scatters=standard.covariances))
     evidence = Evidence(
         np.ones(1), found, np.count_nonzero(variances, keepdims=True), width, len(columns)
