@@ -42,6 +42,11 @@ def _filled_rows(X, y):
     X[[3, 50, 51]] = dirty.NETCDF_FILL
 
 
+def _two_fills(X, y):
+    _filled_rows(X, y)
+    X[[12, 20, 21]] = 1e20
+
+
 def _filled_pairs(X, y):
     X[::3, :2] = 1e20
 
@@ -70,6 +75,7 @@ SPOILERS = {
     spoil.__name__[1:]: spoil
     for spoil in (
         _filled_rows,
+        _two_fills,
         _filled_pairs,
         _fills_by_class,
         _filled_timestamps,
@@ -183,7 +189,8 @@ def test_principal_components_of_few_rows_equal_the_oracles(kind):
     X = labelled(kind, 60, 10)[0][[0, 3, 5, 6, 9, 12, 20, 50]]
     if kind == "fill_in_rows":
         X[[1, 4]] = 999999999
-    X *= 1 + np.arange(10) / 7  # equal fills in separate cells would give axes that tie
+    if kind in ("fill_in_cells", "fills_by_class"):
+        X *= 1 + np.arange(10) / 7  # equal fills in separate cells would give axes that tie
     variances, coordinates = oracle.principal_components(X)
     count = len(np.unique(X, axis=0)) - 2
     pca, tolerance = PCA(count).fit(X), BLUNT.get(kind, 1e-6)
@@ -262,6 +269,42 @@ def test_a_duration_is_found_between_its_timestamps(rng, covariance, more):
     assert GaussianBayes(covariance).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
 
 
+@pytest.mark.parametrize("width", [30, 70])
+def test_a_duration_is_found_in_fewer_rows_than_columns(rng, width):
+    plain, y = events(rng)
+    X = np.column_stack([plain.cumsum(axis=1), rng.normal(size=(len(y), width))])
+    for covariance in "full", "pooled":
+        true = GaussianBayes(covariance).fit(X[:30], y[:30]).predict_proba(X)
+        assert (true.argmax(axis=1) == y).mean() > 0.95
+        found = GaussianBayes(covariance).fit(X[:30, ::-1], y[:30]).predict_proba(X[:, ::-1])
+        assert_allclose(found, true, atol=1e-6)
+    assert separability(DiscriminantProjection().fit(X[:30], y[:30]).transform(X), y) > 3
+
+
+def test_batches_that_no_shear_can_join_are_refused(rng):
+    X, y = rng.normal(size=(120, 4)), np.arange(120) % 2
+    X[[4, 5], 1:3] = 1e30
+    X[[70, 71], 2:] = 1e30
+    model = GaussianBayes("pooled").partial_fit(X[:60], y[:60], [0, 1])
+    before = model.predict_proba(X[:60])
+    with pytest.raises(ValueError, match="Use fit on all the rows"):
+        model.partial_fit(X[60:], y[60:])
+    assert_array_equal(model.predict_proba(X[:60]), before)
+    assert_allclose(model.fit(X, y).predict_proba(X), oracle.posteriors(X, y, "pooled"), atol=1e-9)
+
+
+def test_moments_that_were_never_resolved_take_redundant_rows_but_not_faint_ones(rng):
+    plain, y = events(rng)
+    X = np.column_stack([plain, plain[:, 1] * 3])
+    model = GaussianBayes(shrinkage=0.1).fit(X[:1000], y[:1000]).set_params(shrinkage=None)
+    found = model.partial_fit(X[1000:], y[1000:]).predict_proba(X)
+    assert_allclose(found, GaussianBayes().fit(X, y).predict_proba(X), atol=1e-6)
+    X = plain.cumsum(axis=1)
+    model = GaussianBayes(shrinkage=0.1).fit(X[:1000], y[:1000]).set_params(shrinkage=None)
+    with pytest.raises(ValueError, match="Use fit on all the rows"):
+        model.partial_fit(X[1000:], y[1000:])
+
+
 @pytest.mark.parametrize("search", ["exhaustive", "branch_and_bound", "backward", "tabu"])
 def test_two_timestamps_are_selected_among_redundant_columns(rng, search):
     plain, y = events(rng)
@@ -334,6 +377,43 @@ def test_a_far_row_that_hardly_counts_costs_no_digit(rng):
     assert_allclose(found.means[0], X[300:].mean(axis=0), rtol=1e-12)
 
 
+@pytest.mark.parametrize("fill", [-9999, 1e12, 1e15, dirty.NETCDF_FILL])
+@pytest.mark.parametrize("coding", ["missing", "present", "dummies"])
+def test_flags_for_the_filled_rows_uncover_the_others(rng, fill, coding):
+    y, group = np.arange(200) % 2, rng.integers(4, size=200)
+    values = np.where(group == 0, fill, rng.normal(size=200) + y)
+    flags = {"missing": group == 0, "present": group > 0, "dummies": np.eye(4)[group, 1:]}[coding]
+    X = np.column_stack([values, flags, rng.normal(size=200)])
+    assert separability(X, y) == pytest.approx(oracle.separability(X, y, "fisher"), rel=1e-5)
+    true, model = oracle.posteriors(X, y, "pooled"), GaussianBayes("pooled")
+    assert_allclose(model.fit(X, y).predict_proba(X), true, atol=1e-5)
+    model = GaussianBayes("pooled").partial_fit(X[:100], y[:100], [0, 1])
+    assert_allclose(model.partial_fit(X[100:], y[100:]).predict_proba(X), true, atol=1e-5)
+    assert_allclose(PCA().fit(X).explained_variance_, oracle.principal_components(X)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_whole_set_of_dummies_beside_fills_adds_nothing_to_all_but_one(seed):
+    rng = np.random.default_rng(seed)
+    y, group = np.arange(200) % 2, rng.integers(5, size=200)
+    values = np.where(group == 0, 1e20, rng.normal(size=200) + y)
+    X = np.column_stack([values, rng.normal(size=200), np.eye(5)[group]])
+    for name in "fisher", "pillai":
+        assert separability(X, y, name) == pytest.approx(oracle.separability(X[:, :-1], y, name))
+
+
+def test_coefficients_and_later_batches_allow_for_flags(rng):
+    plain, y = events(rng)
+    X = np.column_stack([plain.cumsum(axis=1), 5 + (rng.random(len(y)) < 0.3 + 0.4 * y)])
+    model = GaussianBayes("pooled").fit(X, y)
+    assert_allclose(X @ model.coef_[0] + model.intercept_, model.decision_function(X), atol=1e-5)
+    X[:50, 1] += 1e5 * rng.normal(size=50)  # the first batch needs no shear, and the whole does
+    weights = np.where(np.arange(len(y)) < 50, 1e-9, 1)
+    batched = GaussianBayes().partial_fit(X[:50], y[:50], [0, 1], weights[:50])
+    found = batched.partial_fit(X[50:], y[50:], None, weights[50:]).predict_proba(X[50:])
+    assert_allclose(found, GaussianBayes().fit(X, y, weights).predict_proba(X[50:]), atol=1e-7)
+
+
 def test_digits_that_no_shear_can_keep_are_refused(rng):
     X, y = rng.normal(size=(300, 2)), np.arange(300) % 3
     X[y == 0, 1] += 1e10
@@ -355,6 +435,8 @@ def test_large_integers_keep_their_digits(container):
         assert_allclose(found, model.fit(small, y).predict_proba(small), atol=1e-9)
     for name in "fisher", "entropy", "total_scatter":
         assert separability(X, y, name) == pytest.approx(separability(small, y, name))
+    selector = FeatureSelector(2, include=[0, 3]).fit(X, y)
+    assert np.asarray(selector.transform(X)).astype(object).tolist() == large[:, [0, 3]].tolist()
     assert_allclose(fuzzy_index(X, y), fuzzy_index(small, y))
     found, true = (select(rows, y, 2, GaussianBayes(), "forward", cv=2) for rows in (X, small))
     assert (found.features.tolist(), found.score) == (true.features.tolist(), true.score)

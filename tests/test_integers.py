@@ -46,6 +46,15 @@ def test_the_origin_serves_the_values_and_not_their_markers():
     assert find_origin(column(0, 1, 3, *range(10**18, 6 * 10**18, 10**18))) is None
 
 
+@pytest.mark.parametrize("form", [np.asarray, lambda X: da.from_array(X, chunks=7000)])
+def test_rare_large_integers_are_found(form):
+    rows = np.zeros((50_000, 2), np.int64)
+    rows[9001:9004, 1] = NANOSECONDS + np.array([1, 2, 9])
+    assert find_origin(form(rows)).tolist() == [0, NANOSECONDS]
+    assert find_origin(form(np.ma.masked_equal(rows, 0))).tolist() == [0, NANOSECONDS]
+    assert find_origin(form(rows // 2**20)) is None
+
+
 def test_digits_that_no_origin_keeps_are_refused():
     with pytest.raises(ValueError, match="column 0 of X has integers from 0 to"):
         find_origin(column(0, 1, 3, NANOSECONDS, NANOSECONDS + 1, NANOSECONDS + 3))

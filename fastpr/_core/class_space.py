@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array, greatest, in_range, out_of_range
 from fastpr._core.class_moments import ClassMoments, centre_means
@@ -17,6 +18,9 @@ from fastpr._core.launch import Job
 from fastpr._core.linalg import FAINT, FLAT, ranks, unit_diagonals
 from fastpr._core.resolved import Resolved, scatter_weights
 from fastpr._core.shears import ShearSearch
+
+CLOSE = 1e-5  # one less the correlation. Even a million pairs of columns do not reach it by chance
+_ROWS_FOR_A_GROUP = 3  # for each of its columns
 
 
 class Standardised(NamedTuple):
@@ -70,17 +74,12 @@ def _find_units(
 
 
 def standardised(moments: ClassMoments, priors: Array) -> Standardised:
-    scatters, is_full, width = (
-        moments.scatters,
-        moments.scatters.ndim == 3,
-        moments.origins.shape[1],
-    )
+    scatters, width = moments.scatters, moments.origins.shape[1]
+    is_full = scatters.ndim == 3
     squares = (scatters.diagonal(0, 1, 2) if is_full else scatters).copy()
     columns, gaps = np.empty(width + 1, np.intp), np.empty((len(priors), width))
-    out, parts = (
-        np.empty((1 + len(squares), width)),
-        (moments.weights.copy(), moments.shares, *moments.mean_parts()),
-    )
+    out = np.empty((1 + len(squares), width))
+    parts = moments.weights.copy(), moments.shares, *moments.mean_parts()
     _find_units(1, 0, (*parts, squares), np.array(priors), columns, gaps, out)
     columns = columns[: columns[-1]]
     if len(columns) < width:
@@ -161,20 +160,53 @@ def _space_of(
     return ClassSpace(moments, standard, basis, sphere)
 
 
+def _close_groups(pooled: Array, spare_rows: float) -> list[Array]:
+    """Sets of columns that follow each other more closely than chance allows, even in few rows."""
+    is_close = np.abs(unit_diagonals(pooled)[1]) > 1 - CLOSE
+    if np.count_nonzero(is_close) <= np.count_nonzero(is_close.diagonal()):
+        return []
+    labels = scipy.sparse.csgraph.connected_components(is_close, directed=False)[1]
+    sizes = np.bincount(labels)
+    is_resolvable = (sizes > 1) & (sizes * _ROWS_FOR_A_GROUP <= spare_rows)
+    return [np.flatnonzero(labels == label) for label in np.flatnonzero(is_resolvable)]
+
+
+def _of_few_rows(resolved: Resolved, priors: Array, plain: ClassSpace, spare: float) -> ClassSpace:
+    """Only close columns can be resolved. Each such group is whitened, and the others stay."""
+    moments, columns = resolved.moments, plain.standard.columns
+    groups = _close_groups(moments.scatters.sum(axis=0), spare)
+    if not groups:
+        return plain
+    resolved = resolved.factored()
+    basis, is_changed = resolved.picking(columns), False
+    for group in groups:
+        found = resolved.mixture(resolved.picking(group), np.ones(len(moments.scatters)))
+        if len(found.kept) > 1:  # the others are copies
+            upper, own = found.factor[:, found.kept], found.shear[:, found.kept]
+            whitened = scipy.linalg.solve_triangular(upper, own.T, trans="T").T
+            basis[:, columns.searchsorted(group)] = 0
+            basis[:, columns.searchsorted(group[found.kept])], is_changed = whitened, True
+    if not is_changed:
+        return plain
+    basis = basis[:, basis.any(axis=0)]
+    inner = resolved.under(basis)
+    return ClassSpace(inner, standardised(inner, priors), basis)
+
+
 def class_space(resolved: Resolved, priors: Array, raw: Standardised) -> ClassSpace:
     """`raw` is the `standardised` form of the plain moments. Call under `serial_blas`."""
     moments, width = resolved.moments, len(raw.columns)
     plain = ClassSpace(moments, raw)
     if raw.covariances.ndim == 2 or (resolved.own is None and resolved.ranks.min() == width):
         return plain
-    # With few rows, columns are combinations of others by chance, and none is redundant.
     most = min(width, np.maximum(moments.copies - 1, 0).sum())
     pooled = moments.scatters.sum(axis=0, keepdims=True)
     if not resolved.stages and ranks(pooled, FAINT)[0] >= most:
-        return plain
+        return plain if most == width else _of_few_rows(resolved, priors, plain, most)
     resolved = resolved.factored()
     start = resolved.inner_basis()[:, raw.columns]
     found = resolved.mixture(start, np.ones(len(moments.scatters)))
+    # With few rows, columns are combinations of others by chance, and none is redundant.
     if most < width and len(found.kept) >= most:
-        return plain
+        return _of_few_rows(resolved, priors, plain, most)
     return _space_of(resolved, priors, raw, found)

@@ -28,6 +28,7 @@ from fastpr._core.launch import Job, scratch
 from fastpr._core.memory import require_memory
 from fastpr._core.panels import load_panel, store_panel
 from fastpr._core.pool import worker_count
+from fastpr._core.shear_tile import Shear
 from fastpr._core.simd import (
     BOOL,
     F64,
@@ -38,7 +39,6 @@ from fastpr._core.simd import (
     Value,
     Variable,
     bit_width,
-    call,
     full,
     iota,
     loop,
@@ -57,9 +57,6 @@ from fastpr._core.vmath import exp, log
 VALUES, LABELS, POSTERIORS, LOG_POSTERIORS = range(4)
 _TASK_COST, _BATCH_ITEMS, _CACHED_ITEMS = 100e3, 1 << 17, 1 << 19
 _FEW_OUTPUTS, AXES_AT_ONCE = 6, 4
-_HUGE_TERMS = 32  # times those of an ordinary row
-_HUGE_VALUE = 2.0**30  # times an ordinary row's
-_SMALL_TERM = 2.0**-20  # of all the terms together
 
 
 def _products(
@@ -208,57 +205,6 @@ class Subspace(NamedTuple):
         for at in loop(0, width):
             add_square(panel.load(at * lanes, lanes), self.gains[count])
         out.store(0, muladd(squares.value, -0.5, self.constants[0]))
-
-
-class Shear(NamedTuple):
-    """Sparse weights times x, summed in twice the precision (Ogita, Rump and Oishi's Dot2).
-
-    Huge terms that cancel to within `tolerance` of their size are replaced by the centre's.
-    """
-
-    centre: Field  # it is not subtracted, because that would round the terms
-    weights: Field  # those that are not zero, output by output
-    constants: Field  # the centre's outputs
-    tolerance: Field  # (1,)
-    features: Field  # of each weight
-    starts: Field  # of each output's weights, and then the end
-
-    def _terms(self, panel: Memory, output: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """For each of its weights: the rows' values, the centre's, and the weight."""
-        lanes = panel_lanes(panel)
-        for at in loop(self.starts[output], self.starts[output + 1]):
-            feature = self.features[at]
-            yield panel.load(feature * lanes, lanes), self.centre[feature], self.weights[at]
-
-    def _without_rounding(self, panel: Memory, output: Value, total: Value, size: Value) -> Value:
-        rest = Variable(full(self.constants[output], F64, total.lanes))
-        for values, centre, weight in self._terms(panel, output):
-            is_ordinary = abs(values) <= abs(centre) * _HUGE_VALUE
-            is_small = is_ordinary & (abs(values * weight) < size * _SMALL_TERM)
-            rest.value += where(is_small, (values - centre) * weight, 0)
-        return where(abs(total - rest.value) <= size * self.tolerance[0], rest.value, total)
-
-    def evaluate(self, panel: Memory, out: Memory) -> None:
-        lanes = panel_lanes(panel)
-        for output in loop(0, self.constants.size):
-            total, lost, size = (Variable(full(0, F64, lanes)) for _ in range(3))
-            usual = Variable(full(0, F64))
-            for values, centre, weight in self._terms(panel, output):
-                term = values * weight
-                rounded = total.value + term
-                taken = rounded - total.value
-                lost.value += (total.value - (rounded - taken)) + (term - taken)
-                lost.value += call("llvm.fma", values, weight, -term)
-                total.value = rounded
-                size.value += abs(term)
-                usual.value += abs(centre * weight)
-            total.value += lost.value
-            is_huge = size.value > usual.value * _HUGE_TERMS
-            has_cancelled = is_huge & (abs(total.value) < size.value * _SMALL_TERM)
-            with when(has_cancelled.any()):
-                mended = self._without_rounding(panel, output, total.value, size.value)
-                total.value = where(has_cancelled, mended, total.value)
-            out.store(output * lanes, total.value)
 
 
 Model = Linear | Quadratic | Diagonal | Subspace | Shear

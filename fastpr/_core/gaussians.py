@@ -66,7 +66,7 @@ class _Fit(NamedTuple):
 
     def built(self, discriminants: Any, linear: Any = None) -> StagedModel:
         stages = () if self.space.basis is None else plain_stages(self.resolved.stages)
-        return StagedModel(discriminants, stages, None, linear)
+        return StagedModel(discriminants, stages, (), linear)
 
     def input_moments(self) -> ClassMoments:
         resolved = self.resolved
@@ -127,9 +127,10 @@ def _each_sheared(fit: _Fit, is_faint: Array) -> StagedModel:
     factors = inverse_factors(covariances)
     constants = fit.constants + np.log(np.einsum("cii->ci", factors)).sum(1)
     weights = _triangles(factors / (units / moments.scale))
-    shears = bases[:, -width:], resolved.inner_anchor(), FITTED if is_fitted else APPLIED
+    stage = resolved.next_stage(start, FITTED if is_fitted else APPLIED)
+    last = (stage._replace(shear=basis[-width:]) for basis in bases)
     discriminants = _means(resolved.under(bases)), weights, constants
-    return StagedModel(discriminants, plain_stages(resolved.stages), shears)
+    return StagedModel(discriminants, plain_stages(resolved.stages), plain_stages(last))
 
 
 @in_range("X")

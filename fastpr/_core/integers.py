@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ EXACT_FLOAT64 = 2**53
 # This type holds 64-bit integers beside floats. On some systems a long double is only a double.
 EXACT_MIXTURE = np.dtype(np.longdouble if np.finfo(np.longdouble).nmant >= 63 else object)
 _SAMPLE_ROWS = 1024
+_SCAN_ITEMS = 1 << 18
 _MOST_MERGED = 0.1  # the share of a column's distinct values that rounding may make equal
 _LARGEST = 1e300
 _LOW_BITS = 11  # a 64-bit integer without these fits float64
@@ -104,6 +105,7 @@ def find_origin(rows: Any, nodata: Collection[float] = (), name: str = "X") -> N
     sample = _lazy_sample(rows) if hasattr(rows, "dask") else _sample(rows)
     if not sample.size:
         return None
+    sample = _with_rare_rows(rows, sample)
     columns = _large_columns(sample)
     if not columns:
         return None
@@ -113,14 +115,45 @@ def find_origin(rows: Any, nodata: Collection[float] = (), name: str = "X") -> N
     return origin if origin.any() else None
 
 
-def _lazy_sample(rows: Any) -> Any:
-    """Only the first, middle and last chunks are computed."""
+def _large_rows(columns: NDArray[Any], rows: Any) -> Any:
+    """A sample of the rows that have a large value in some of these columns."""
+    found = [rows[:0].reshape(0, rows.shape[-1])]
+    size = max(1, _SCAN_ITEMS // max(1, math.prod(rows.shape[1:])))
+    for top in range(0, len(rows), size):
+        part = rows[top : top + size]
+        cells = np.asarray(part).take(columns, axis=-1)
+        if not -EXACT_FLOAT64 < cells.min() <= cells.max() < EXACT_FLOAT64:
+            is_large = (np.abs(cells.astype(np.float64)) >= EXACT_FLOAT64).any(axis=-1)
+            found = [_sample(np.ma.vstack([*found, part[is_large]]))]
+    return found[0]
+
+
+def _with_rare_rows(rows: Any, sample: Any) -> Any:
+    """A column in which the sample shows only a marker may have large integers elsewhere."""
+    if rows.dtype == object or len(sample) >= math.prod(rows.shape[:-1]):
+        return sample
+    is_blank = np.ma.filled(sample.min(axis=0) == sample.max(axis=0), True)
+    if not is_blank.any():
+        return sample
+    find = functools.partial(_large_rows, np.flatnonzero(is_blank))
+    found = (
+        _of_chunks(find, rows, range(rows.numblocks[0])) if hasattr(rows, "dask") else find(rows)
+    )
+    return np.ma.vstack([sample, found]) if len(found) else sample
+
+
+def _of_chunks(function: Callable[[Any], Any], rows: Any, numbers: Iterable[int]) -> Any:
+    """The rows that a function takes from some of a Dask array's chunks."""
     from dask.base import compute
     from dask.delayed import delayed
 
+    return np.ma.vstack(compute(*(delayed(function)(rows.blocks[at]) for at in numbers)))
+
+
+def _lazy_sample(rows: Any) -> Any:
+    """Only the first, middle and last chunks are computed."""
     count = rows.numblocks[0]
-    chunks = [rows.blocks[at] for at in sorted({0, count // 2, count - 1})]
-    return np.ma.vstack(compute(*map(delayed(_sample), chunks)))
+    return _of_chunks(_sample, rows, sorted({0, count // 2, count - 1}))
 
 
 def column_less(column: NDArray[Any], origin: Any) -> NDArray[Any]:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastpr._core.class_moments import (
     merge_moments,
     moments_and_source,
 )
+from fastpr._core.continuing import binding_shears, require_continuation
 from fastpr._core.data import computed_once, is_dask
 from fastpr._core.integers import find_origin, may_round
 from fastpr._core.points import Points
@@ -32,6 +34,7 @@ from fastpr._core.threads import serial_blas
 
 _SAMPLE_ROWS = 256
 _CHUNK_ITEMS = 1 << 20
+_FILL = 1e7  # times a column's typical size. A slope's rounding leaves no trace of a smaller value
 
 
 def with_origin(rows: Any, codes: Any, weights: Any) -> tuple[Any, Any, Any, Array | None]:
@@ -57,25 +60,51 @@ def _join_samples(first: Array, second: Array) -> Array:
     return both[:: 1 + len(both) // (4 * _SAMPLE_ROWS)]
 
 
+def _chunks(
+    block: Block, stages: list[Stage], least_rows: int = 1
+) -> Iterator[tuple[slice, Array]]:
+    """Runs of the block's rows, after the stages, each in a new array."""
+    size = max(_CHUNK_ITEMS // block.points.n_features, least_rows)
+    for top in range(0, block.points.n_rows, size):
+        points = block.points.span(top, top + size)
+        is_direct = stages and not (len(points.index) or len(points.gains))
+        yield (
+            slice(top, top + size),
+            staged(points.values if is_direct else points.take(slice(None)), stages),
+        )
+
+
+def _greater(first: Array, second: Array) -> Array:
+    return np.where(np.abs(second) > np.abs(first), second, first)
+
+
+def _block_peaks(block: Block, stages: list[Stage]) -> Array:
+    """Each column's value of greatest magnitude, after the stages."""
+    peaks = np.zeros(block.points.n_features)
+    for span, rows in _chunks(block, stages):
+        rows = rows[block.weights[span] > 0] if len(block.weights) else rows
+        peaks = _greater(peaks, _greater(rows.max(axis=0, initial=0), rows.min(axis=0, initial=0)))
+    return peaks
+
+
 def _block_under(
     block: Block, n_classes: int, kind: str, shared: list[Stage], own: dict[int, Stage]
 ) -> ClassMoments:
     """The moments after the `shared` stages, of which a class may have its `own` too."""
-    labels, width = block.labels(n_classes), block.points.n_features
-    size = max(_CHUNK_ITEMS // width, 8 * width * (n_classes if kind == "full" else 1))
+    labels = block.labels(n_classes)
 
-    def chunk_moments(top: int) -> ClassMoments:
-        span, points = slice(top, top + size), block.points.span(top, top + size)
-        is_direct = shared and not (len(points.index) or len(points.gains))
-        rows = staged(points.values if is_direct else points.take(slice(None)), shared)
+    def chunk_moments(span: slice, rows: Array) -> ClassMoments:
         for label, stage in own.items():
             members = np.flatnonzero(labels[span] == label)
-            rows[members] = staged(rows.take(members, axis=0), [stage])
+            rows[members] = stage.apply(rows.take(members, axis=0))
         targets = labels[span] if len(labels) else None
         chunk = Block(0, Points(frozen(rows)), block.weights[span], targets)
         return block_moments(chunk, n_classes, kind)
 
-    return functools.reduce(merge_moments, map(chunk_moments, range(0, block.points.n_rows, size)))
+    # A chunk's rows must outweigh its scatters, which are merged.
+    least_rows = 8 * block.points.n_features * (n_classes if kind == "full" else 1)
+    chunks = _chunks(block, shared, least_rows)
+    return functools.reduce(merge_moments, itertools.starmap(chunk_moments, chunks))
 
 
 def _about_zero(moments: ClassMoments) -> ClassMoments:
@@ -93,6 +122,21 @@ def _unless_identity(search: ShearSearch) -> Array | None:
     """The search's shear, from the inner coordinates that it started in."""
     shear = search.shear[-search.shear.shape[1] :]
     return None if np.count_nonzero(shear) == len(shear) else shear
+
+
+def _levelled_means(
+    frame: Resolved, moments: ClassMoments, pooled: ShearSearch
+) -> tuple[Array, Array]:
+    """Both parts, made equal for all classes in each flat coordinate that only rounding parts.
+
+    A later mix could otherwise take that rounding for a difference between the classes.
+    """
+    present = np.flatnonzero(moments.weights)
+    gaps = np.abs(moments.differences(present, present[0])).max(axis=0)
+    with serial_blas():
+        is_level = ~pooled.factor.any(axis=0) & (gaps <= 4 * frame.rounding().after(pooled.shear))
+    origins = np.where(is_level, moments.origins[present[0]], moments.origins)
+    return origins, np.where(is_level, moments.offsets[present[0]], moments.offsets)
 
 
 def _stepped(
@@ -144,8 +188,9 @@ class Measured:
         with contextlib.nullcontext() if kind == "diagonal" else serial_blas():
             plain = from_moments(self.moments)
         error, tilt = rounding_error(rows), plain.tilt * plain.is_settled
-        if self._earlier is not None:
-            error, tilt = max(error, self._earlier.error), max(tilt, self._earlier.tilt)
+        earlier = self._earlier
+        if earlier is not None:
+            error, tilt = max(error, earlier.error), max(tilt, earlier.tilt)
         plain = plain._replace(error=error, tilt=tilt)
         if plain.is_settled:
             return plain
@@ -154,70 +199,119 @@ class Measured:
             self._arguments = rows, kind, codes, n_classes, weights, origin
             self._batch, self._source = moments_and_source(*self._arguments)
         try:
-            return self._by_class(*self._shared(self._anchored(plain)))
+            found = self._by_class(*self._shared(self._anchored(plain)))
         finally:
             self._source.drop_state()
+        if earlier is not None:
+            with serial_blas():
+                require_continuation(earlier, found)
+        return found
 
     def _anchored(self, plain: Resolved) -> Resolved:
         """Later rows go through the stages of the earlier ones, so that both are moved alike."""
         earlier = self._earlier
         if earlier is not None and earlier.anchor is not None:
-            frame = earlier.anchor, earlier.stages, earlier.inverse
-            return plain._replace(anchor=frame[0], stages=frame[1], inverse=frame[2])
+            return plain._replace(
+                anchor=earlier.anchor,
+                stages=earlier.stages,
+                inverse=earlier.inverse,
+                peaks=earlier.peaks,
+            )
         anchor = anchor_of(self._source.reduce(_block_sample, _join_samples) / self._batch.scale)
-        anchor = anchor._replace(row=anchor.row * self._is_centred)
-        with serial_blas():
-            self._earlier = earlier and earlier._replace(anchor=anchor).factored()
+        if not self._is_centred:
+            anchor = anchor._replace(row=0 * anchor.row, flags=0 * anchor.flags)
         return plain._replace(anchor=anchor)
+
+    def _scaled(self, stage: Stage) -> Stage:
+        return stage.scaled(self._batch.scale)
+
+    def _with_peaks(self, frame: Resolved, moments: ClassMoments) -> Resolved:
+        """`moments` are in the inner coordinates. A pass is made only if they show fill values."""
+        assert frame.anchor is not None
+        usual = np.einsum("i,ij->j", frame.anchor.sizes, np.abs(frame.inner_basis()[: frame.width]))
+        reaches = np.sqrt(np.einsum("cii->i", moments.scatters) / moments.weight_scale)
+        reaches += np.abs(moments.origins).max(axis=0)
+        known = np.zeros(frame.width) if frame.peaks is None else frame.peaks
+        least = _FILL * usual
+        if not ((reaches > least * moments.scale) & (usual > 0) & (known == 0)).any():
+            return frame
+        stages = list(map(self._scaled, frame.stages))
+        peaks = self._source.reduce(_block_peaks, _greater, stages) / self._batch.scale
+        return frame._replace(peaks=np.where(known == 0, peaks * (np.abs(peaks) > least), known))
 
     def _measure(self, frame: Resolved, own: list[Array | None]) -> ClassMoments:
         """In the inner coordinates of `frame`, and then under each class's `own` shear."""
-        batch, earlier, anchor = self._batch, self._earlier, frame.inner_anchor()
-        shared = [Stage(shear, place * batch.scale) for shear, place in frame.stages]
-        each = {
-            label: Stage(shear, anchor * batch.scale)
-            for label, shear in enumerate(own)
-            if shear is not None
-        }
-        options = len(batch.weights), self._arguments[1], shared, each
+        batch, earlier = self._batch, self._earlier
+        identity = np.eye(frame.width)
+        last = self._scaled(frame.next_stage(identity))
+        each = {at: last._replace(shear=shear) for at, shear in enumerate(own) if shear is not None}
+        options = (
+            len(batch.weights),
+            self._arguments[1],
+            list(map(self._scaled, frame.stages)),
+            each,
+        )
         found = self._source.reduce(_block_under, merge_moments, *options)
         found = found._replace(scale=batch.scale, weight_scale=batch.weight_scale)
         if earlier is None:
             return self._joined(found, None)
-        is_extended = len(frame.stages) > len(earlier.stages)
-        step = frame.stages[-1].shear if is_extended else np.eye(frame.width)
-        bases = [step if shear is None else sheared(step, shear, None, CARRIED) for shear in own]
+        step = identity
+        if len(frame.stages) > len(earlier.stages):
+            step, shifts = frame.stages[-1].shear, frame.stages[-1].shifts
+            earlier = earlier if shifts is None else earlier.less_flags(shifts)
+        bases = [step if shear is None else sheared(step, shear, CARRIED) for shear in own]
         with serial_blas():
             return self._joined(found, earlier.under(np.array(bases)))
 
     def _shared(self, frame: Resolved) -> tuple[Resolved, ClassMoments, ShearSearch]:
         """With one more stage, if the pooled scatter needs it; the moments then; and the search."""
-        moments, anchor = frame.moments, frame.inner_anchor()
-        totals = moments.weights.sum(), most_ranks(moments).sum()
+        plain: list[Array | None] = [None] * len(frame.moments.scatters)
+        first = self._measure(frame, plain) if frame.stages else frame.moments
+        frame = self._with_peaks(frame, first)
+        if self._earlier is not None:
+            with serial_blas():
+                earlier = self._earlier._replace(anchor=frame.anchor, peaks=frame.peaks)
+                self._earlier = earlier.factored()
+        totals = first.weights.sum(), most_ranks(first).sum()
         search = ShearSearch(frame.inner_basis(), frame.rounding(), *totals)
 
         def extended() -> Resolved:
             shear = _unless_identity(search)
-            more = () if shear is None else (Stage(shear.copy(), anchor),)
-            return frame._replace(stages=frame.stages + more)
+            if shear is None:
+                return frame
+            return frame._replace(
+                stages=(*frame.stages, frame.next_stage(shear.copy(), is_shared=True)), peaks=None
+            )
 
-        def measure() -> ClassMoments:
-            return self._measure(extended(), [None] * len(moments.scatters))
+        def pooled(moments: ClassMoments) -> Array:
+            return moments.scatters.sum(axis=0, keepdims=True)
 
-        first = measure() if frame.stages else moments
-        found = _stepped([search], first, lambda own: own.scatters.sum(0, keepdims=True), measure)
+        found = _stepped([search], first, pooled, lambda: self._measure(extended(), plain))
         shear = _unless_identity(search)
         if shear is None:
             return frame, found, search
         inverse = unshear(shear)
         if frame.inverse is not None:
-            inverse = sheared(inverse, frame.inverse, None, CARRIED)
+            inverse = sheared(inverse, frame.inverse, CARRIED)
         return extended()._replace(inverse=inverse), found, search
+
+    def _start_as_before(self, frame: Resolved, searches: list[ShearSearch]) -> bool:
+        """Give each search any shear that its class is bound to, and tell whether there was one."""
+        if self._earlier is None or len(frame.stages) > len(self._earlier.stages):
+            return False
+        shears = binding_shears(self._earlier)
+        for search, shear in zip(searches, shears, strict=True):
+            if shear is not None:
+                search.shear = sheared(search.shear, shear)
+        return any(shear is not None for shear in shears)
 
     def _by_class(self, frame: Resolved, moments: ClassMoments, pooled: ShearSearch) -> Resolved:
         """`moments` are in the inner coordinates."""
         searches, shears = [pooled], list[Array | None]([None])
         if len(moments.scatters) > 1:
+            with serial_blas():
+                is_settled = from_moments(moments).is_settled
+            frame = frame if is_settled else self._with_peaks(frame, moments)
             start, rounding = frame.inner_basis(), frame.rounding()
             limits = zip(scatter_weights(frame.moments), most_ranks(moments), strict=True)
             searches = [ShearSearch(start, rounding, weight, most) for weight, most in limits]
@@ -225,12 +319,14 @@ class Measured:
             def measure() -> ClassMoments:
                 return self._measure(frame, list(map(_unless_identity, searches)))
 
+            if self._start_as_before(frame, searches):
+                moments = measure()
             moments = _stepped(searches, moments, lambda own: own.scatters, measure)
             shears = list(map(_unless_identity, searches))
         inverses = [None if shear is None else unshear(shear) for shear in shears]
         factors = [search.factor for search in searches]
         kept = [search.kept for search in searches]
-        own = Factors(moments.origins, moments.offsets, shears, inverses, factors, kept)
+        own = Factors(*_levelled_means(frame, moments, pooled), shears, inverses, factors, kept)
         tilt = max(frame.tilt, max(search.tilt for search in searches))
         return frame._replace(
             ranks=np.array(list(map(len, kept))), is_settled=True, tilt=tilt, own=own

@@ -19,6 +19,7 @@ from fastpr._core.class_moments import ClassMoments
 from fastpr._core.linalg import FAINT, ranks, semidefinite_factor
 from fastpr._core.shears import (
     CARRIED,
+    FITTED,
     TILT,
     Anchor,
     Rounding,
@@ -55,6 +56,7 @@ class Resolved(NamedTuple):
     anchor: Anchor | None = None  # in the user's units, less any origin
     stages: tuple[Stage, ...] = ()  # to the inner coordinates, in the same units
     inverse: Array | None = None  # of all the stages
+    peaks: Array | None = None  # each inner coordinate's greatest fill value, or zero
     own: Factors | None = None  # None if the plain moments will do
 
     def coordinates(self) -> Factors:
@@ -90,11 +92,31 @@ class Resolved(NamedTuple):
             shear = sheared(shear, stage.shear)
         return np.vstack([shear, identity])
 
-    def inner_anchor(self) -> Array:
-        """In the user's units. Without an anchor it is zero."""
-        if self.anchor is None:
-            return np.zeros(self.width)
-        return staged(self.anchor.row[None], self.stages)[0]
+    def next_stage(self, shear: Array, tolerance: float = FITTED, is_shared: bool = False) -> Stage:
+        """One that starts from the inner coordinates, in the user's units.
+
+        Only the first that all the classes share moves the flags, so their means stay comparable.
+        """
+        anchor, tilts = np.zeros((2, self.width))
+        shifts = None
+        if self.anchor is not None:
+            anchor = staged(self.anchor.row[None], self.stages)[0]
+            if is_shared and not self.stages:
+                shifts = self.anchor.flags
+                anchor = anchor - shifts
+        if self.peaks is not None:
+            np.divide(anchor, self.peaks, out=tilts, where=self.peaks != 0)
+        return Stage(shear, anchor, tilts, tolerance, shifts)
+
+    def less_flags(self, shifts: Array) -> "Resolved":
+        """Moments that have no stage yet, of the rows less `shifts`, in the user's units."""
+        own, moved = self.coordinates(), shifts[None] * self.moments.scale
+        moves = [moved if shear is None else sheared(moved, shear) for shear in own.shears]
+        assert self.anchor is not None
+        anchor = self.anchor._replace(row=self.anchor.row - shifts)
+        return self._replace(
+            anchor=anchor, own=own._replace(origins=own.origins - np.vstack(moves))
+        )
 
     def rounding(self) -> Rounding:
         moments = self.moments
@@ -109,13 +131,13 @@ class Resolved(NamedTuple):
         inner, inverse = basis[-self.width :], own.inverses[group]
         if inverse is None:
             return inner, CARRIED * bool(self.tilt)
-        return sheared(inverse, inner, None, CARRIED), CARRIED
+        return sheared(inverse, inner, CARRIED), CARRIED
 
     def factor_under(self, basis: Array, group: int) -> Array:
         """Rows whose scatter is one of the scatters, in a basis."""
         own = self.coordinates()
         step, tolerance = self._step(own, group, basis)
-        return sheared(own.factors[group], step, None, tolerance)
+        return sheared(own.factors[group], step, tolerance)
 
     def under(self, bases: Array) -> ClassMoments:
         """The moments in a basis, or in one for each scatter."""
@@ -126,18 +148,18 @@ class Resolved(NamedTuple):
         for group, basis in enumerate(bases):
             classes = slice(group, group + 1 if len(bases) > 1 else None)
             step, tolerance = self._step(own, group, basis)
-            anchor = self._own_anchor(own.shears[group]) if tolerance else None
-            origins[classes] = sheared(own.origins[classes], step, anchor, tolerance)
+            if tolerance and own.shears[group] is None:  # an origin may be a row of fill values
+                stage = self.next_stage(step, tolerance)
+                stage = stage.scaled(self.moments.scale)
+                origins[classes] = stage.apply(own.origins[classes])
+            else:
+                origins[classes] = sheared(own.origins[classes], step, tolerance)
             count = len(origins[classes])
             moves = np.concatenate([own.offsets[classes], own.factors[group]])
-            moves = sheared(moves, step, None, tolerance)
+            moves = sheared(moves, step, tolerance)
             offsets[classes] = moves[:count]
             scatters[group] = moves[count:].T @ moves[count:]
         return self.moments._replace(origins=origins, offsets=offsets, scatters=scatters)
-
-    def _own_anchor(self, shear: Array | None) -> Array:
-        anchor = self.inner_anchor() * self.moments.scale
-        return anchor if shear is None else sheared(anchor[None], shear)[0]
 
     def mixture(
         self,

@@ -7,8 +7,9 @@ applied to the rows, where the digits still are, and the moments of the result a
 A shear has determinant 1, so densities and Mahalanobis distances are those of the rows themselves.
 
 A fill value may be so large that no float64 slope cancels it. What is left of it, if within its own
-rounding, is set to an ordinary row's value. That tilts the fill rows' direction by about 1e-16,
-which is harmless so long as it is done alike wherever those rows are met.
+rounding, is replaced by a multiple of the fill that brings the greatest fills to an ordinary row's
+value. That tilts the fill rows' direction by about 1e-16, which is harmless so long as it is done
+alike wherever those rows are met.
 
 Call everything here under `serial_blas`.
 """
@@ -20,8 +21,9 @@ import numpy as np
 import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array
-from fastpr._core.discriminants import Shear, evaluate
+from fastpr._core.discriminants import evaluate
 from fastpr._core.linalg import FAINT, pivoted_cholesky
+from fastpr._core.shear_tile import Shear
 
 # Tolerances for cancelling terms. A shear is fitted to the rows' own rounding. One that is derived
 # from it may be off by as much, and then by its own tolerance, so each later use allows more.
@@ -29,6 +31,8 @@ FITTED, CARRIED, APPLIED = 2.0**-52, 2.0**-48, 2.0**-44
 TILT = 1e-12  # of a spread: how far a factor from few rows may lean out of their span
 _NEGLIGIBLE = 1e-9  # a standardised slope below this may be rounding, so it waits for a later round
 _SLIGHT = 1e-3  # and one above this never waits
+_TIER_DIGITS = 2
+_LEAST_FLAGGED = 8  # rows. In fewer, any column may have only two values
 _HOPELESS = 1e-13  # a share of variance that has no digit left
 _MOST_ROUNDS = 64  # each gains about eight digits, and float64 spans 600
 _ORDINARY = 32  # times a column's typical size: larger values do not set its rounding
@@ -41,14 +45,22 @@ class Anchor(NamedTuple):
 
     row: Array
     sizes: Array
+    # The row's values in columns that have only two, such as flags, and zeros elsewhere. A flag
+    # that cancels fill values must be zero in ordinary rows, or it would round their values away.
+    flags: Array
 
 
-def distinct_medians(table: Array) -> Array:
-    """Of each column, in which a fill value counts once, however many rows have it."""
+def distinct_medians(table: Array, floor: float = -np.inf) -> Array:
+    """The lower median of each column's distinct values above `floor`.
+
+    A fill value counts once, however many rows have it.
+    """
     ordered = np.sort(table, axis=0)
-    ranks = np.zeros(table.shape, np.intp)
-    np.cumsum(ordered[1:] != ordered[:-1], axis=0, out=ranks[1:])
-    return ordered[(ranks >= ranks[-1] // 2).argmax(axis=0), np.arange(table.shape[1])]
+    is_new = ordered > floor
+    is_new[1:] &= ordered[1:] > ordered[:-1]
+    ranks = is_new.cumsum(axis=0)
+    places = (2 * ranks >= ranks[-1]).argmax(axis=0)
+    return ordered[places, np.arange(table.shape[1])]
 
 
 def anchor_of(sample: Array) -> Anchor:
@@ -60,45 +72,52 @@ def anchor_of(sample: Array) -> Anchor:
     row = sample[best].copy()
     for column in np.flatnonzero(is_huge[best]):
         row[column] = distinct_medians(sample[~is_huge[:, column], column, None])[0]
-    return Anchor(row, sizes)
-
-
-def sheared(
-    rows: Any,
-    shear: Array,
-    anchor: Array | None = None,
-    tolerance: float = 0.0,
-    origin: Array | None = None,
-    start: int = 0,
-) -> Any:
-    """`(rows - origin) @ shear`, with no digit lost where the terms cancel.
-
-    Where a row's huge values cancel to within `tolerance` of their size, they are replaced by the
-    `anchor` row's, or else by zeros. An error numbers the rows from `start`.
-    """
-    width, count = shear.shape
-    outputs, features = np.divmod(np.flatnonzero(shear.T != 0), width)
-    places = features, outputs.searchsorted(np.arange(count + 1))
-    model = Shear(np.zeros(width), shear[features, outputs], np.zeros(count), np.zeros(1), *places)
-    if anchor is not None:
-        model = model._replace(centre=anchor, constants=evaluate(model, anchor[None])[0])
-    model = model._replace(tolerance=np.array([tolerance]))
-    return evaluate(model, rows, origin=origin, start=start)
+    is_flag = ((sample == sample.min(axis=0)) | (sample == sample.max(axis=0))).all(axis=0)
+    is_flag &= (len(sample) >= _LEAST_FLAGGED) & ~is_huge.any(axis=0)
+    return Anchor(row, sizes * ~is_flag, row * is_flag)
 
 
 class Stage(NamedTuple):
-    """A shear as it was fitted to the rows."""
+    """A shear, with what it takes to treat fill values as they were treated when it was fitted."""
 
     shear: Array
-    anchor: Array  # in the coordinates that it is applied to
+    anchor: Array  # an ordinary row, in the coordinates that the shear is applied to
+    tilts: Array  # the anchor over each column's greatest fill value, or zero if it has none
+    tolerance: float = FITTED
+    shifts: Array | None = None  # taken from the rows first, and already from the anchor
+
+    def scaled(self, scale: float) -> "Stage":
+        """For rows times `scale`."""
+        shifts = None if self.shifts is None else self.shifts * scale
+        return self._replace(anchor=self.anchor * scale, shifts=shifts)
+
+    def apply(self, rows: Any, origin: Array | None = None, start: int = 0) -> Any:
+        """`(rows - origin - shifts) @ shear`. An error numbers the rows from `start`."""
+        width, count = self.shear.shape
+        outputs, features = np.divmod(np.flatnonzero(self.shear.T != 0), width)
+        model = Shear(
+            centre=self.anchor,
+            weights=self.shear[features, outputs],
+            constants=np.zeros(count),
+            tilts=self.tilts,
+            shifts=np.zeros(width) if self.shifts is None else self.shifts,
+            tolerance=np.array([self.tolerance]),
+            features=features,
+            starts=outputs.searchsorted(np.arange(count + 1)),
+        )
+        return evaluate(model, rows, origin=origin, start=start)
 
 
-def staged(
-    rows: Any, stages: Iterable[tuple[Array, Array]], origin: Array | None = None, start: int = 0
-) -> Any:
-    """The rows through each stage in turn. The `origin` is subtracted only by a stage."""
-    for shear, anchor in stages:
-        rows = sheared(rows, shear, anchor, FITTED, origin, start)
+def sheared(rows: Array, shear: Array, tolerance: float = 0.0) -> Array:
+    """`rows @ shear`, with no digit lost. Terms that cancel to within `tolerance` give zero."""
+    zeros = np.zeros(len(shear))
+    return Stage(shear, zeros, zeros, tolerance).apply(rows)
+
+
+def staged(rows: Any, stages: Iterable[Any], origin: Array | None = None, start: int = 0) -> Any:
+    """The rows through each `Stage` in turn. The `origin` is subtracted only by a stage."""
+    for stage in stages:
+        rows = Stage(*stage).apply(rows, origin, start)
         origin = None
     return rows
 
@@ -110,8 +129,8 @@ def unshear(shear: Array) -> Array:
     sources = np.flatnonzero(steps.any(axis=1))
     inverse = identity + steps
     # A shear is a permuted triangle, so substitution ends after one round for each of its levels.
-    while steps[np.ix_(sources, sources)].any():
-        found = sheared(inverse[sources], steps, None, CARRIED) + identity[sources]
+    for _ in range(len(sources) if steps[np.ix_(sources, sources)].any() else 0):
+        found = sheared(inverse[sources], steps, CARRIED) + identity[sources]
         if np.array_equal(found, inverse[sources]):
             break
         inverse[sources] = found
@@ -123,6 +142,7 @@ class Rounding(NamedTuple):
 
     overall: Array
     ordinary: Array
+    sizes: Array  # typical ones, or zeros if those are not known
 
     def after(self, shear: Array) -> Array:
         """That of the sheared columns. One that mixes nothing is taken as it stands.
@@ -133,7 +153,9 @@ class Rounding(NamedTuple):
         sizes = np.abs(shear)
         overall = self.overall @ sizes
         ordinary = np.minimum(self.overall, self.ordinary) @ sizes
-        errors = np.where(ordinary > 0, ordinary, overall)
+        # A mix of flags alone has no ordinary size, whatever traces of other columns are in it.
+        has_ordinary = (self.overall * (self.ordinary > 0)) @ sizes > _SLIGHT * overall
+        errors = np.where(has_ordinary, ordinary, overall)
         return errors * (np.count_nonzero(shear, axis=0) > 1)
 
 
@@ -142,7 +164,7 @@ def rounding_of(errors: Array, magnitudes: Array, sizes: Array) -> Rounding:
     shares = errors / np.where(magnitudes > 0, magnitudes, 1)
     # The rows of a long tail leave their rounding, where that of fill values is taken out.
     has_tail = magnitudes < _HUGE * sizes
-    return Rounding(errors, np.maximum(shares * _ORDINARY, has_tail * _TAIL_ERROR) * sizes)
+    return Rounding(errors, np.maximum(shares * _ORDINARY, has_tail * _TAIL_ERROR) * sizes, sizes)
 
 
 class ShearSearch:
@@ -190,8 +212,9 @@ class ShearSearch:
         # Refining such a column has stopped paying, so it must do with the digits that it has.
         is_stuck = is_open & (variances > self._before / 4)
         least = np.maximum(noise, np.where(is_stuck, _HOPELESS, FAINT) * variances)
-        self._accept(scatter, np.flatnonzero(is_open), least)
-        is_open[self.kept] = False
+        for is_allowed in self._tiers(variances):
+            self._accept(scatter, np.flatnonzero(is_open), least, is_allowed & self._is_source)
+            is_open[self.kept] = False
         own = variances - np.square(self.factor).sum(axis=0)
         left = np.flatnonzero(is_open & (self._is_source | (own <= least)))
         if len(self.kept) >= self._most_rank or is_stuck[left].all():
@@ -205,8 +228,19 @@ class ShearSearch:
         self._refine(left, variances)
         return False
 
-    def _accept(self, scatter: Array, waiting: Array, least: Array) -> None:
-        """Keep the columns whose own variance passes `least`."""
+    def _tiers(self, variances: Array) -> list[Array]:
+        """Flags of ever more columns, from those that fill values dominate most.
+
+        Those are kept first, or the slopes on them would swamp the other columns' ordinary values.
+        """
+        sizes = self._rounding.sizes @ np.abs(self.shear[: len(self._rounding.sizes)])
+        sizes = np.where(sizes > 0, sizes, np.inf)
+        deviations = np.sqrt(variances / (self._weight or 1))
+        levels = np.log10(np.maximum(deviations / sizes, 1)) // _TIER_DIGITS
+        return [levels >= level for level in np.unique(levels)[::-1]]
+
+    def _accept(self, scatter: Array, waiting: Array, least: Array, is_allowed: Array) -> None:
+        """Keep the allowed columns whose own variance passes `least`."""
         kept = self.kept
         factor = np.zeros((len(kept), len(scatter)))
         if len(kept):
@@ -219,7 +253,7 @@ class ShearSearch:
         units = np.sqrt(least[waiting])
         rest /= units
         rest /= units[:, None]
-        barred = np.flatnonzero(~self._is_source[waiting])
+        barred = np.flatnonzero(~is_allowed[waiting])
         rest[barred, barred] = 0
         order, rows = pivoted_cholesky(rest, 1.0)
         more = np.zeros((len(rows), len(scatter)))

@@ -1,6 +1,8 @@
 """Discriminants that may need a shear of the rows before them."""
 
 import functools
+import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,22 +12,22 @@ from fastpr._core.data import is_dask
 from fastpr._core.discriminants import LABELS, VALUES, Diagonal, Linear, Quadratic, evaluate
 from fastpr._core.linear import coefficients
 from fastpr._core.memory import require_memory
-from fastpr._core.shears import Stage, sheared, staged
+from fastpr._core.shears import Stage, staged
 
 _BATCH_ITEMS = 1 << 20
 
 
-def plain_stages(stages: tuple[Stage, ...]) -> tuple[tuple[Array, Array], ...]:
+def plain_stages(stages: Iterable[Stage]) -> tuple[tuple[Any, ...], ...]:
     """So that a pickle names no private class."""
-    return tuple((shear, anchor) for shear, anchor in stages)
+    return tuple(map(tuple, stages))
 
 
 class StagedModel(NamedTuple):
     """Plain arrays and tuples, so that it can be stored as it is."""
 
-    discriminants: tuple[Array, Array, Array]  # of the rows less any origin, after the shears
-    stages: tuple[tuple[Array, Array], ...] = ()  # each a `Stage`
-    own: tuple[Array, Array, float] | None = None  # a shear for each class, anchor and tolerance
+    discriminants: tuple[Array, Array, Array]  # of the rows less any origin, after the stages
+    stages: tuple[tuple[Any, ...], ...] = ()  # each a `Stage`
+    own: tuple[tuple[Any, ...], ...] = ()  # if there are any, a last stage for each class
     linear: tuple[Array, Array, Array] | None = None  # pooled classes that are too far apart for it
 
     def model(self) -> Linear | Quadratic | Diagonal:
@@ -36,15 +38,17 @@ class StagedModel(NamedTuple):
     def coefficients(self, origin: Array | None) -> tuple[Array, Array]:
         """`coef_` and `intercept_` of pooled classes."""
         slopes, intercepts = coefficients(Linear(*(self.linear or self.discriminants)))
-        for shear, _ in reversed(self.stages):
-            slopes = np.einsum("ck,ik->ci", slopes, shear)
+        for stage in itertools.starmap(Stage, reversed(self.stages)):
+            slopes = np.einsum("ck,ik->ci", slopes, stage.shear)
+            if stage.shifts is not None:
+                intercepts = intercepts - (slopes * stage.shifts).sum(axis=1)
         return slopes, intercepts if origin is None else intercepts - (slopes * origin).sum(axis=1)
 
     def evaluate(
         self, rows: Any, mode: int = VALUES, dtype: Any = FLOAT64, origin: Array | None = None
     ) -> Any:
         """As `discriminants.evaluate`."""
-        if not self.stages and self.own is None:
+        if not (self.stages or self.own):
             return evaluate(self.model(), rows, mode, dtype, origin)
         count = None if mode == LABELS else len(self.discriminants[2])
         kind = np.dtype(np.intp if count is None else dtype)
@@ -64,11 +68,10 @@ class StagedModel(NamedTuple):
     def _last_stage(self, rows: Array, origin: Array | None, start: int) -> tuple[Any, Array]:
         """A model that gives the discriminants, and its input."""
         rows = staged(rows, self.stages, origin, start)
-        if self.own is None:
+        if not self.own:
             return self.model(), rows
-        shears, anchor, tolerance = self.own
         origin = None if self.stages else origin
-        each = (sheared(rows, shear, anchor, tolerance, origin, start) for shear in shears)
+        each = (staged(rows, [stage], origin, start) for stage in self.own)
         centres, weights, constants = self.discriminants
         scores = [
             evaluate(Quadratic(centres[[label]], weights[[label]], np.zeros(1)), own)

@@ -1,6 +1,6 @@
 """`GaussianBayes`: quadratic and linear discriminant analysis, and naive Bayes."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,13 @@ from fastpr._core.staged import StagedModel
 from fastpr._core.threads import serial_blas
 
 _KINDS = "full", "pooled", "diagonal"
+
+
+class _Batch(NamedTuple):
+    rows: Any
+    codes: Any
+    weights: Any
+    origin: Array | None
 
 
 class GaussianBayes(HasCoefficients, Classifier, HasReports):
@@ -80,58 +87,42 @@ class GaussianBayes(HasCoefficients, Classifier, HasReports):
 
     __module__ = "fastpr.classify"  # a pickle names only public modules
     _reports = ("means_", "class_count_", "shrinkage_")
-    _first_rows: tuple[Array, Array, Array] | None = None
+    _first_rows: tuple[Array, ...] | None = None
 
     def __init__(
         self, covariance: str = "full", *, priors: Any = None, shrinkage: float | None = None
     ) -> None:
         self._keep_params(locals())
 
-    def _moments_of(
-        self, rows: Any, labels: Any, weights: Any, origin: Array | None, earlier: Resolved | None
-    ) -> Resolved:
-        classes, codes = labels
-        measured = Measured(rows, self.covariance, codes, len(classes), weights, origin, earlier)
+    def _resolve(self, batch: _Batch, n_classes: int, earlier: Resolved | None) -> Resolved:
+        rows, codes, weights, origin = batch
+        measured = Measured(rows, self.covariance, codes, n_classes, weights, origin, earlier)
         if is_given(self.shrinkage):  # it swamps all that a second pass would find
             with serial_blas():
                 return from_moments(measured.moments)
-        if earlier and is_given(self._shrinkage) and not earlier.is_settled:
-            raise ValueError(f"shrinkage was {self._shrinkage} on the last call: use fit to end it")
         return measured.resolved()
 
-    def _learn(
-        self, X: Any, rows: Any, labels: Any, weights: Any, is_more: bool, is_added: bool
-    ) -> Self:
-        """If `is_more`, a fit goes on, and if `is_added` too, these rows join the earlier ones."""
-        kind, classes = as_choice(self.covariance, "covariance", _KINDS), labels[0]
+    def _learn(self, batch: _Batch, classes: Array, earlier: Resolved | None = None) -> None:
+        """Nothing is changed unless it succeeds."""
+        kind = as_choice(self.covariance, "covariance", _KINDS)
         shrinkage = None if self.shrinkage is None else as_number(self.shrinkage, "shrinkage", 1)
-        if is_more and kind != self._kind:
-            raise ValueError(
-                f"covariance was {self._kind!r} on the last call: use fit to change it"
-            )
-        rows, codes, weights, origin = with_origin(rows, labels[1], weights)
-        earlier = restored(self._resolved) if is_more and is_added else None
-        origin = origin if earlier is None else self._origin
-        resolved = self._moments_of(rows, (classes, codes), weights, origin, earlier)
+        resolved = self._resolve(batch, len(classes), earlier)
         moments = resolved.moments
         priors = moments.shares if self.priors is None else as_priors(self.priors, classes)
         model, amounts = _model_of(resolved, priors, kind, shrinkage)
-        if not is_more:
-            self._note_columns(X, rows.shape[1])
         self._first_rows = None
         self._kind: str = kind
         self._shrinkage: float | None = shrinkage
-        self._origin: Array | None = origin
+        self._origin: Array | None = batch.origin
         self._resolved: dict[str, Any] = resolved.stored()
         self._gaussians: tuple[Any, ...] = tuple(model)
         self._priors: Array = priors
         self.classes_ = classes
         self._report(
-            means_=plus_origin(moments.means / moments.scale, origin),
+            means_=plus_origin(moments.means / moments.scale, batch.origin),
             class_count_=moments.weights / moments.weight_scale,
             shrinkage_=amounts,
         )
-        return self
 
     @property
     def priors_(self) -> Array:
@@ -151,28 +142,40 @@ class GaussianBayes(HasCoefficients, Classifier, HasReports):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Estimate the classes. `X` may be a memmap or a Dask array."""
         rows = whole_rows(X)
-        return self._learn(
-            X, rows, class_codes(self._class_targets(y), rows), sample_weight, False, False
-        )
+        classes, codes = class_codes(self._class_targets(y), rows)
+        self._learn(_Batch(*with_origin(rows, codes, sample_weight)), classes)
+        self._note_columns(X, rows.shape[1])
+        return self
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, classes: Any = None, sample_weight: Any = None
     ) -> Self:
         """Add rows, with the result of one fit to them all. The first call needs every class."""
-        is_more = hasattr(self, "classes_")
-        rows = self._new_rows(X) if is_more else whole_rows(X)
+        is_first = not hasattr(self, "classes_")
+        rows = whole_rows(X) if is_first else self._new_rows(X)
         classes, codes = self._known_codes(y, rows, classes)
-        held = self._first_rows if is_more else None
-        if held is not None and not is_dask(rows):
-            rows, codes, sample_weight = _joined(held, rows, codes, sample_weight)
-        self._learn(
-            X, rows, (classes, codes), sample_weight, is_more, held is None or is_dask(rows)
-        )
-        # The moments of so few rows cannot show what they have lost, so the rows are kept instead.
-        is_first = held is not None or not is_more
-        if is_first and not is_dask(rows) and len(rows) <= rows.shape[1] + 2 * len(classes):
-            self._first_rows = _joined(None, rows, codes, sample_weight)
+        if not is_first and self.covariance != self._kind:
+            raise ValueError(
+                f"covariance was {self._kind!r} on the last call: use fit to change it"
+            )
+        if is_first or (self._first_rows is not None and not is_dask(rows)):
+            self._learn_afresh(rows, classes, codes, sample_weight)
+        else:
+            batch = _Batch(rows, codes, sample_weight, self._origin)
+            self._learn(batch, classes, restored(self._resolved))
+        if is_first:
+            self._note_columns(X, rows.shape[1])
         return self
+
+    def _learn_afresh(self, rows: Any, classes: Array, codes: Any, weights: Any) -> None:
+        """The moments of very few rows cannot show what they have lost, so such rows are kept."""
+        if self._first_rows is not None:
+            finite_extent(as_floats(rows, FLOAT64, "X"), "X")  # an error numbers the new rows
+            parts = zip(self._first_rows, _in_memory(rows, codes, weights), strict=True)
+            rows, codes, weights = map(np.concatenate, parts)
+        self._learn(_Batch(*with_origin(rows, codes, weights)), classes)
+        if not is_dask(rows) and len(rows) <= rows.shape[1] + 2 * len(classes):
+            self._first_rows = tuple(map(np.copy, _in_memory(rows, codes, weights)))
 
     def _evaluate(self, X: Any, mode: int) -> Any:
         rows = self._new_rows(X)
@@ -213,21 +216,11 @@ class GaussianBayes(HasCoefficients, Classifier, HasReports):
         return frozen(slopes), frozen(intercepts)
 
 
-def _joined(
-    held: tuple[Array, Array, Array] | None, rows: Array, codes: Any, weights: Any
-) -> tuple[Array, Array, Array]:
-    """Copies of the rows, their classes and their weights, after any that are held."""
-    weights = (
-        np.broadcast_to(1.0 if weights is None else weights, len(rows))
-        if np.ndim(weights) == 0
-        else weights
-    )
-    new = rows, np.asarray(codes), as_weights(weights, len(rows), "sample_weight", start=0)
-    if held is None:
-        return new[0].copy(), new[1].copy(), new[2].copy()
-    finite_extent(as_floats(rows, FLOAT64, "X"), "X")  # so that an error numbers the new rows
-    rows, codes, weights = map(np.concatenate, zip(held, new, strict=True))
-    return rows, codes, weights
+def _in_memory(rows: Array, codes: Any, weights: Any) -> tuple[Array, Array, Array]:
+    """With a checked weight for each row."""
+    if np.ndim(weights) == 0:
+        weights = np.full(len(rows), 1 if weights is None else weights)
+    return rows, np.asarray(codes), as_weights(weights, len(rows), "sample_weight", start=0)
 
 
 def _model_of(

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
 from fastpr._core.checks import Array, as_choice, as_count, as_number, frozen, in_range
 from fastpr._core.class_moments import ClassMoments
-from fastpr._core.class_space import ClassSpace, Standardised
+from fastpr._core.class_space import CLOSE, ClassSpace, Standardised
 from fastpr._core.data import is_dask, whole_rows
 from fastpr._core.gaussians import evidence_of, rows_behind, space_for
 from fastpr._core.linalg import FLAT, eigh, inverse_factors, ranks
@@ -32,6 +32,8 @@ from fastpr.features._spectrum import peak_signs
 
 _CANDIDATE_ITEMS = 1 << 21  # in all the candidates' covariances together
 _EVEN = 1e-5  # deviations within this ratio keep eleven digits
+_MOST_RESOLVED = 4000  # columns of wide data, for which a covariance matrix is still affordable
+_COPIED = 1e-26  # one less the correlation of two columns that differ only by rounding
 # Of Fisher's directions, from their variances between the classes.
 _SCORES: dict[str, Callable[[Array], float]] = {
     "fisher": lambda values: values.sum(),
@@ -101,6 +103,22 @@ def _span_of_rows(classes: Classes, shrinkage: float | None) -> _Space:
     )
     span = (mixes / roots @ turn).T, rows
     return _Space(classes, ClassSpace(classes.moments, standard), evidence, span)
+
+
+def _has_close_columns(classes: Classes) -> bool:
+    """Whether two, such as timestamps, differ by too little for the rows' span to show it.
+
+    Such columns have nearly the same product with any direction, so sorting brings them together.
+    """
+    if not 1 < len(classes.standard.columns) <= _MOST_RESOLVED:
+        return False
+    residuals = classes.residuals()
+    direction = np.random.default_rng(0).normal(size=len(residuals))
+    products = np.einsum("n,nd->d", direction, residuals)
+    order = np.abs(products).argsort()
+    lined_up = (residuals * np.sign(products))[:, order]
+    gaps = np.square(np.diff(lined_up, axis=1)).sum(axis=0) / 2
+    return bool(((gaps < CLOSE) & (gaps > _COPIED)).any())
 
 
 def _space_of_columns(classes: Classes, shrinkage: float | None) -> _Space:
@@ -247,6 +265,8 @@ class DiscriminantProjection(Projection):
         is_wide = is_plain and self.criterion in SCATTER_FORMS and 2 * len(rows) <= rows.shape[1]
         is_resolved = not (is_wide or is_given(self.shrinkage))
         classes = Classes(rows, y, *options, is_diagonal=is_wide, is_resolved=is_resolved)
+        if is_wide and self.shrinkage is None and _has_close_columns(classes):
+            classes = Classes(rows, y, *options, is_resolved=True)
         self._count(len(classes.priors), len(classes.standard.columns))
         return classes
 
@@ -295,7 +315,7 @@ class DiscriminantProjection(Projection):
             stages = (
                 () if resolved is None or inner.basis is None else plain_stages(resolved.stages)
             )
-            for shear, _ in reversed(stages):
+            for shear, *_ in reversed(stages):
                 components = components @ shear.T
             signs = peak_signs(components[:, columns] * units)[:, None]
             exact = None

@@ -13,12 +13,11 @@ import scipy.linalg
 from fastpr._core.checks import Array
 from fastpr._core.resolved import Resolved
 from fastpr._core.shears import (
-    FITTED,
     Rounding,
     ShearSearch,
+    Stage,
     anchor_of,
     rounding_of,
-    sheared,
     unshear,
 )
 from fastpr._core.staged import StagedModel, plain_stages
@@ -112,27 +111,32 @@ def axes_of_factor(resolved: Resolved, count: int) -> Axes:
     return Axes(roots**2, directions, StagedModel(linear, plain_stages(resolved.stages)))
 
 
-def _independent_rows(rows: Array) -> tuple[Array, Array]:
-    """The rows as a square matrix times other rows, which are far from parallel or else zero."""
-    count, columns = len(rows), np.ascontiguousarray(rows.T)
+def _independent_rows(rows: Array, start: Array, sizes: Array) -> tuple[Array, Array]:
+    """The rows less `start`, as a square matrix times rows that are far from parallel or zero.
+
+    It is a shear of the transposed table. `start` joins it as a row, because subtracting it from
+    fill values would round it away. `sizes` are the columns' typical ones.
+    """
+    count = len(rows)
+    units = np.ldexp(1.0, np.frexp(sizes)[1])[:, None]
+    columns = np.vstack([rows, start]).T / units
     parts = columns
 
     def products(shear: Array) -> Array:
         nonlocal parts
-        parts = (
-            columns if np.count_nonzero(shear) == count else sheared(columns, shear, None, FITTED)
-        )
+        parts = Stage(shear, np.ones(count + 1), np.zeros(count + 1)).apply(columns) * units
         return parts.T @ parts
 
-    found = ShearSearch(np.eye(count), Rounding(*np.zeros((2, count))), 1, count).finish(products)
-    return unshear(found.shear).T, parts.T
+    less_start = np.vstack([np.eye(count), -np.ones(count)])
+    found = ShearSearch(less_start, Rounding(*np.zeros((3, count))), 1, count).finish(products)
+    return unshear(found.shear[:count]).T, parts.T
 
 
 def axes_of_few_rows(rows: Array, is_centred: bool, count: int, error: float, scale: float) -> Axes:
     """Of float64 rows times `scale`, fewer than the columns, with a relative `error`."""
     anchor = anchor_of(rows)
     start = anchor.row * is_centred
-    left, right = _independent_rows(rows - start)
+    left, right = _independent_rows(rows, start, anchor.sizes)
     mixes, roots, directions = product_svd(left - left.mean(axis=0) * is_centred, right)
     magnitudes = np.hypot.reduce(rows, axis=0) * (np.ptp(rows, axis=0) > 0 if is_centred else 1)
     magnitudes /= len(rows) ** 0.5

@@ -51,7 +51,7 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ) -> None:
         self._centre = centre
         self._origin = origin
-        self._exact = exact and (components, tuple(exact))
+        self._exact = None if exact is None else (components, (*exact,))
         self.mean_ = plus_origin(centre, origin).astype(dtype)
         self.components_ = components.astype(dtype, copy=exact is not None)
 

@@ -11,7 +11,7 @@ from fastpr._core.checks import Array, as_floats, as_table, finite_extent, froze
 from fastpr._core.dask_input import is_lazy
 from fastpr._core.estimator import Estimator
 from fastpr._core.frames import frame_library
-from fastpr._core.integers import EXACT_MIXTURE
+from fastpr._core.integers import may_round
 from fastpr._core.signatures import parameters_of
 from fastpr.features._gather import columns_if_finite
 from fastpr.features._select import select
@@ -117,7 +117,7 @@ class FeatureSelector(SelectorMixin, Estimator):
         if isinstance(self.criterion, str):
             finite_extent(as_floats(table, storage_type(table), "X"), "X")
         chosen = super().transform(X)
-        if table.dtype != EXACT_MIXTURE:
+        if not may_round(table.dtype):
             return chosen
         if type(chosen) is type(X):
             return _safe_indexing(X, self.get_support(indices=True).tolist(), axis=1)

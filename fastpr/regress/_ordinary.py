@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.shears import distinct_medians
 
 _SAMPLE_ROWS = 512
 _FAR = 50  # typical gaps from the middle. Normal and exponential columns never reach this
@@ -21,19 +22,9 @@ def spaced(n_rows: int, weights: Array | None, most: int = _SAMPLE_ROWS) -> Arra
     return present[:: math.ceil(len(present) / most)]
 
 
-def _middle_of_distinct(columns: Array, floor: float = -math.inf) -> Array:
-    """The lower median of each column's distinct values above `floor`."""
-    ordered = np.sort(columns, axis=0)
-    is_new = ordered > floor
-    is_new[1:] &= ordered[1:] > ordered[:-1]
-    ranks = is_new.cumsum(axis=0)
-    places = (2 * ranks >= ranks[-1]).argmax(axis=0)
-    return ordered[places, np.arange(columns.shape[1])]
-
-
 def typical_sizes(columns: Array) -> Array:
     """Of the values that are not zero. It is zero for a column of zeros."""
-    return _middle_of_distinct(np.abs(columns), floor=0)
+    return distinct_medians(np.abs(columns), floor=0)
 
 
 def least_values(columns: Array) -> Array:
@@ -49,7 +40,7 @@ def ordinary_moments(rows: Array, weights: Array | None) -> tuple[Array, Array]:
     """
     some = spaced(len(rows), weights)
     sample = rows[some].astype(np.float64)
-    middle = _middle_of_distinct(sample)
+    middle = distinct_medians(sample)
     unit = typical_sizes(sample - middle)
     gaps = (sample - middle) / unit
     is_near = np.abs(gaps) <= _FAR
