@@ -65,7 +65,7 @@ class Partition:
             remainders = add_totals(remainders, self._totals_of(Points(frozen(lost_digits))))
         self.anchors = self.means
         self.points = Points(frozen(residuals))
-        self.means = frozen(remainders.sums[:, :, :width].sum(axis=1) / self.counts[:, None])
+        self.means = frozen(remainders.sums[:, :2, :width].sum(axis=1) / self.counts[:, None])
 
     def sharpen(self, squares: Any, sizes: Any) -> bool:
         """Anchors the means if some squared lengths are small beside their squared `sizes`."""
