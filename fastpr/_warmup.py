@@ -82,6 +82,7 @@ def _warm_models(wide: Array) -> None:
     for kind in "full", "pooled", "diagonal":
         model = classify.GaussianBayes(kind).fit(rows, labels)
         model.predict(rows), model.predict_proba(rows), model.decision_function(rows)
+    classify.GaussianBayes().fit(np.tile(rows, 2), labels)  # redundant columns need a shear
     models = [
         classify.KNeighborsClassifier(),
         regress.LeastSquaresRegressor("polynomial"),
