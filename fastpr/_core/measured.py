@@ -20,6 +20,8 @@ from fastpr._core.class_moments import (
 from fastpr._core.continuing import binding_shears, require_continuation
 from fastpr._core.data import computed_once, is_dask
 from fastpr._core.integers import find_origin, may_round
+from fastpr._core.jit import kernel
+from fastpr._core.launch import Job
 from fastpr._core.points import Points
 from fastpr._core.resolved import (
     ERROR_64,
@@ -63,27 +65,35 @@ def _join_samples(first: Array, second: Array) -> Array:
 def _chunks(
     block: Block, stages: list[Stage], least_rows: int = 1
 ) -> Iterator[tuple[slice, Array]]:
-    """Runs of the block's rows, after the stages, each in a new array."""
+    """Runs of the block's rows in float64, after the stages. With none they may be read-only."""
     size = max(_CHUNK_ITEMS // block.points.n_features, least_rows)
     for top in range(0, block.points.n_rows, size):
         points = block.points.span(top, top + size)
-        is_direct = stages and not (len(points.index) or len(points.gains))
-        yield (
-            slice(top, top + size),
-            staged(points.values if is_direct else points.take(slice(None)), stages),
-        )
+        is_whole = not (len(points.index) or len(points.gains))
+        is_direct = is_whole and (stages or points.values.dtype == np.float64)
+        rows = points.values if is_direct else points.take(slice(None))
+        yield slice(top, top + size), staged(rows, stages)
 
 
 def _greater(first: Array, second: Array) -> Array:
     return np.where(np.abs(second) > np.abs(first), second, first)
 
 
+@kernel
+def _raise_peaks(job: Job, rows: Array, weights: Array, peaks: Array) -> None:
+    for _ in job:
+        for row in range(len(rows)):
+            if not len(weights) or weights[row] > 0:
+                for at in range(len(peaks)):
+                    value = rows[row, at]
+                    peaks[at] = value if abs(value) > abs(peaks[at]) else peaks[at]
+
+
 def _block_peaks(block: Block, stages: list[Stage]) -> Array:
     """Each column's value of greatest magnitude, after the stages."""
     peaks = np.zeros(block.points.n_features)
     for span, rows in _chunks(block, stages):
-        rows = rows[block.weights[span] > 0] if len(block.weights) else rows
-        peaks = _greater(peaks, _greater(rows.max(axis=0, initial=0), rows.min(axis=0, initial=0)))
+        _raise_peaks(1, 0, frozen(rows), frozen(block.weights[span]), peaks)
     return peaks
 
 
@@ -94,6 +104,7 @@ def _block_under(
     labels = block.labels(n_classes)
 
     def chunk_moments(span: slice, rows: Array) -> ClassMoments:
+        rows = rows.copy() if own and not shared else rows
         for label, stage in own.items():
             members = np.flatnonzero(labels[span] == label)
             rows[members] = stage.apply(rows.take(members, axis=0))
