@@ -109,6 +109,23 @@ def labelled(kind, n, d, n_classes=2, seed=0):
     return X, noisy.argsort().argsort() * n_classes // n
 
 
+def brief_events(rng, unit, fill):
+    """A year of starts and ends, with two fill values, and classes that the duration tells."""
+    y, start = np.arange(300) % 2, 1.7e9 + 3e7 * rng.random(300)
+    end = start + unit * (10 + 2 * y + rng.normal(size=300))
+    X = np.column_stack([start, end, rng.normal(size=300)])
+    X[1::11, :2], X[2::37, :2] = fill, -fill / 3
+    return X, y
+
+
+def with_computed_column(rng, fill):
+    """Rows with fill values, the same with a mix of their columns, and a noisy target."""
+    X = rng.normal(size=(300, 4))
+    signal = X @ rng.normal(size=4) + rng.normal(size=300)
+    X = np.where(rng.random((300, rng.choice([1, 4]))) < 0.04, fill, X)  # in rows, or in cells
+    return X, np.column_stack([X, X @ rng.choice([1, -1, 1 / 3, 7.7], 4) + 5]), signal
+
+
 def large_integers(n, d, seed=0):
     """Small whole numbers, and the same as int64 with two columns moved past float64's reach."""
     small = np.rint(10 * plain(np.random.default_rng(seed), n, d)).astype(np.int64)

@@ -281,6 +281,31 @@ def test_a_duration_is_found_in_fewer_rows_than_columns(rng, width):
     assert separability(DiscriminantProjection().fit(X[:30], y[:30]).transform(X), y) > 3
 
 
+@pytest.mark.parametrize("fill", [1e13, 1e14, 1e15, 1e16])
+@pytest.mark.parametrize("unit", [0.1, 0.003])
+def test_short_durations_stand_beside_modest_fills(rng, fill, unit):
+    X, y = dirty.brief_events(rng, unit, fill)
+    assert separability(X, y) == pytest.approx(oracle.separability(X, y, "fisher"), rel=1e-4)
+    assert_allclose(PCA().fit(X).explained_variance_, oracle.principal_components(X)[0], rtol=1e-4)
+    for covariance in "full", "pooled":
+        true, model = oracle.posteriors(X, y, covariance), GaussianBayes(covariance)
+        for part in np.array_split(np.arange(len(X)), 3):
+            model.partial_fit(X[part], y[part], [0, 1])
+        assert_allclose(model.predict_proba(X), true, atol=1e-4)
+        assert_allclose(model.fit(X, y).predict_proba(X), true, atol=1e-4)
+
+
+@pytest.mark.parametrize("fill", [-9999, 9999999, 999999999])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_column_that_was_computed_from_fills_adds_nothing(seed, fill):
+    X, wider, signal = dirty.with_computed_column(np.random.default_rng(seed), fill)
+    y = signal > 0
+    assert separability(wider, y) == pytest.approx(separability(X, y), rel=1e-4)
+    true = GaussianBayes().fit(X, y).predict_proba(X)
+    assert_allclose(GaussianBayes().fit(wider, y).predict_proba(wider), true, atol=1e-4)
+    assert np.count_nonzero(PCA().fit(wider).explained_variance_) == X.shape[1]
+
+
 def test_batches_that_no_shear_can_join_are_refused(rng):
     X, y = rng.normal(size=(120, 4)), np.arange(120) % 2
     X[[4, 5], 1:3] = 1e30

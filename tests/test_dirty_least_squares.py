@@ -335,6 +335,24 @@ def test_the_scale_of_the_weights_changes_no_default_fit(name):
     assert_allclose(light, plain, atol=1e-6)
 
 
+@pytest.mark.parametrize("fill", [1e11, 1e12, 1e13, 1e15])
+def test_short_durations_stand_beside_modest_fills(rng, fill):
+    X, _ = dirty.brief_events(rng, 0.003, fill)
+    durations = X[:, 1] - X[:, 0]
+    # A fill of 1e12 is too near the timestamps to be kept apart, and leaves its own rounding.
+    tolerance = np.spacing(fill) / 2 if fill == 1e12 else 1e-5
+    found = LeastSquaresRegressor().fit(X, durations).predict(X)
+    assert_allclose(found, durations, atol=tolerance)
+
+
+@pytest.mark.parametrize("fill", [-9999, 999999, 9999999, 999999999])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_column_that_was_computed_from_fills_adds_nothing(seed, fill):
+    X, wider, y = dirty.with_computed_column(np.random.default_rng(seed), fill)
+    true = LeastSquaresRegressor().fit(X, y).predict(X)
+    assert_allclose(LeastSquaresRegressor().fit(wider, y).predict(wider), true, atol=1e-4)
+
+
 def test_a_sorted_stream_is_refused_or_keeps_a_small_ridge(rng):
     X = np.sort(rng.normal(size=(400, 1)), axis=0)
     stream = RBFRegressor(solver="rls").partial_fit(X[:100], X[:100, 0])

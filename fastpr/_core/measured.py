@@ -221,14 +221,17 @@ class Measured:
     def _anchored(self, plain: Resolved) -> Resolved:
         """Later rows go through the stages of the earlier ones, so that both are moved alike."""
         earlier = self._earlier
+        sample = self._source.reduce(_block_sample, _join_samples) / self._batch.scale
+        with serial_blas():
+            anchor = anchor_of(sample)
         if earlier is not None and earlier.anchor is not None:
+            faintest = np.minimum(anchor.faintest, earlier.anchor.faintest)
             return plain._replace(
-                anchor=earlier.anchor,
+                anchor=earlier.anchor._replace(faintest=faintest),
                 stages=earlier.stages,
                 inverse=earlier.inverse,
                 peaks=earlier.peaks,
             )
-        anchor = anchor_of(self._source.reduce(_block_sample, _join_samples) / self._batch.scale)
         if not self._is_centred:
             anchor = anchor._replace(row=0 * anchor.row, flags=0 * anchor.flags)
         return plain._replace(anchor=anchor)

@@ -123,8 +123,9 @@ class Resolved(NamedTuple):
         variances = np.einsum("cii->i", moments.scatters) / moments.weights.sum()
         magnitudes = np.sqrt(variances + np.einsum("c,ci->i", moments.shares, moments.means**2))
         errors = self.error * magnitudes + self.tilt * np.sqrt(variances)
-        sizes = 0 * errors if self.anchor is None else self.anchor.sizes * moments.scale
-        return rounding_of(errors, magnitudes, sizes)
+        if self.anchor is None:
+            return Rounding(errors, 0 * errors, 0 * errors)
+        return rounding_of(errors, magnitudes, self.anchor, moments.scale)
 
     def _step(self, own: Factors, group: int, basis: Array) -> tuple[Array, float]:
         """From a scatter's own coordinates to the basis, and the tolerance for what cancels."""

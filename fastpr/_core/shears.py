@@ -35,9 +35,12 @@ _TIER_DIGITS = 2
 _LEAST_FLAGGED = 8  # rows. In fewer, any column may have only two values
 _HOPELESS = 1e-13  # a share of variance that has no digit left
 _MOST_ROUNDS = 64  # each gains about eight digits, and float64 spans 600
-_ORDINARY = 32  # times a column's typical size: larger values do not set its rounding
+ORDINARY = 32  # times a column's typical size: larger values do not set its rounding
 _TAIL_ERROR = 1e-10  # of that size: the most that a long tail counts for
+_RELATED_ERROR = 1e-6  # and the most for a column that is known to be redundant
+MOST_ROUNDED = 1e9  # times that size: the greatest value whose rounding stays within that
 _HUGE = 1e6  # times that size: such a value is taken for a marker
+_UNDER_FAINTEST = 1e-3  # of the whole's spread: a class's own, in few rows, may be as small
 
 
 class Anchor(NamedTuple):
@@ -48,6 +51,8 @@ class Anchor(NamedTuple):
     # The row's values in columns that have only two, such as flags, and zeros elsewhere. A flag
     # that cancels fill values must be zero in ordinary rows, or it would round their values away.
     flags: Array
+    faintest: Array  # of the `faint_spreads` of ordinary rows, in which each column has a part
+    is_related: Array  # the column has a part in a relation that ordinary rows obey
 
 
 def distinct_medians(table: Array, floor: float = -np.inf) -> Array:
@@ -63,6 +68,31 @@ def distinct_medians(table: Array, floor: float = -np.inf) -> Array:
     return ordered[places, np.arange(table.shape[1])]
 
 
+def faint_spreads(ordinary: Array, is_centred: bool = True) -> tuple[Array, Array]:
+    """The spreads of some rows that are above rounding, and their axes. Columns have length 1."""
+    lengths = np.hypot.reduce(ordinary, axis=0, initial=0)
+    gaps = (ordinary - ordinary[:1] * is_centred) / np.where(lengths > 0, lengths, 1)
+    _, spreads, axes = np.linalg.svd(gaps, full_matrices=False)
+    is_real = spreads > APPLIED * np.sqrt(len(lengths))
+    return spreads[is_real], axes[is_real]
+
+
+def related_columns(ordinary: Array, axes: Array) -> Array:
+    """Flags of the columns that vary, and yet have a part outside the axes of `faint_spreads`."""
+    varies = (ordinary != ordinary[:1]).any(axis=0)
+    return varies & (np.square(axes).sum(axis=0) < 1 - _NEGLIGIBLE) & (len(ordinary) > len(varies))
+
+
+def _relations(sample: Array, sizes: Array) -> tuple[Array, Array]:
+    """The last two parts of an `Anchor`."""
+    ordinary = sample[((np.abs(sample) <= ORDINARY * sizes) | (sizes == 0)).all(axis=1)]
+    if len(ordinary) <= len(sizes):  # so few rows cannot show a relation
+        return np.ones(len(sizes)), np.zeros(len(sizes), np.bool_)
+    spreads, axes = faint_spreads(ordinary)
+    faintest = np.where(np.abs(axes) > _SLIGHT, spreads[:, None], 1).min(axis=0, initial=1)
+    return faintest, related_columns(ordinary, axes)
+
+
 def anchor_of(sample: Array) -> Anchor:
     """A real row is best, because it obeys every relation that holds among the columns."""
     sizes = distinct_medians(np.abs(sample))
@@ -74,7 +104,7 @@ def anchor_of(sample: Array) -> Anchor:
         row[column] = distinct_medians(sample[~is_huge[:, column], column, None])[0]
     is_flag = ((sample == sample.min(axis=0)) | (sample == sample.max(axis=0))).all(axis=0)
     is_flag &= (len(sample) >= _LEAST_FLAGGED) & ~is_huge.any(axis=0)
-    return Anchor(row, sizes * ~is_flag, row * is_flag)
+    return Anchor(row, sizes * ~is_flag, row * is_flag, *_relations(sample, sizes))
 
 
 class Stage(NamedTuple):
@@ -159,12 +189,17 @@ class Rounding(NamedTuple):
         return errors * (np.count_nonzero(shear, axis=0) > 1)
 
 
-def rounding_of(errors: Array, magnitudes: Array, sizes: Array) -> Rounding:
-    """From the root mean squares of the columns' errors and values, and their typical sizes."""
+def rounding_of(errors: Array, magnitudes: Array, anchor: Anchor, scale: float = 1) -> Rounding:
+    """From the root mean squares of the columns' errors and values, which are times `scale`."""
+    sizes = anchor.sizes * scale
     shares = errors / np.where(magnitudes > 0, magnitudes, 1)
-    # The rows of a long tail leave their rounding, where that of fill values is taken out.
-    has_tail = magnitudes < _HUGE * sizes
-    return Rounding(errors, np.maximum(shares * _ORDINARY, has_tail * _TAIL_ERROR) * sizes, sizes)
+    # The rows of a long tail leave their rounding, where that of fill values is taken out, and so
+    # does a column that was computed from fill values.
+    most = np.where(anchor.is_related, _RELATED_ERROR, _TAIL_ERROR)
+    most *= magnitudes < np.where(anchor.is_related, MOST_ROUNDED, _HUGE) * sizes
+    # Neither may hide what ordinary rows show to be real.
+    most = np.minimum(most, _UNDER_FAINTEST * anchor.faintest)
+    return Rounding(errors, np.maximum(shares * ORDINARY, most) * sizes, sizes)
 
 
 class ShearSearch:

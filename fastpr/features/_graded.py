@@ -140,7 +140,7 @@ def axes_of_few_rows(rows: Array, is_centred: bool, count: int, error: float, sc
     mixes, roots, directions = product_svd(left - left.mean(axis=0) * is_centred, right)
     magnitudes = np.hypot.reduce(rows, axis=0) * (np.ptp(rows, axis=0) > 0 if is_centred else 1)
     magnitudes /= len(rows) ** 0.5
-    rounding = rounding_of(error * magnitudes, magnitudes, anchor.sizes)
+    rounding = rounding_of(error * magnitudes, magnitudes, anchor)
     is_real = roots > rounding.after(directions.T) * len(rows) ** 0.5
     is_real[len(rows) - is_centred :] = False
     mixes, roots, directions = mixes[:, is_real], roots[is_real], directions[is_real]

@@ -19,6 +19,7 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.discriminants import Linear
+from fastpr._core.shears import MOST_ROUNDED, ORDINARY, faint_spreads, related_columns
 from fastpr._core.threads import serial_blas
 from fastpr.regress._bases import CURVED, expand, monomials, rows_at
 from fastpr.regress._elimination import GIANT, Pivots, find_pivots, no_pivots
@@ -31,6 +32,8 @@ _QR_ITEMS = 1 << 15
 _SAMPLE_ROWS = 128
 _MOST_ROUNDS = 4  # of the search for flags. Each takes one size of fill value from a column
 _UNCENTRED = 1e-3  # of a column's size: its least typical gap, so that no ordinary row is giant
+_ROUNDINGS = 4  # that a value may have had, if it was computed from a few others
+_IN_DOUBT = 1e-10  # a singular value of unit columns, of which a modest fill may have taken digits
 
 
 class Factored(NamedTuple):
@@ -156,6 +159,44 @@ def _pivots(fit: Fit, origin: Array, typical: Array, spreads: Array | None) -> P
     return find_pivots(runs, origin, bounds, size)
 
 
+def _hides_a_direction(fit: Fit, terms: Array, ordinary: Array) -> bool:
+    """Whether some ordinary rows vary in more directions than the factor's terms clearly show."""
+    lengths = lengths_of(terms)
+    is_seen = (ordinary != ordinary[:1] * fit.has_intercept).any(axis=0) & (lengths > 0)
+    with serial_blas():
+        values = np.linalg.svd(terms[:, is_seen] / lengths[is_seen], compute_uv=False)
+        spreads, _ = faint_spreads(ordinary[:, is_seen], fit.has_intercept)
+    return len(spreads) > int(np.count_nonzero(values > _IN_DOUBT))
+
+
+@np.errstate(all="ignore")
+def _typical_under_fills(
+    fit: Fit, ordinary: Array, origin: Array, typical: Array, factor: Array
+) -> Array:
+    """Lowered so that modest fill values count as giant, if they hide a faint direction."""
+    size = fit.basis["size"]
+    terms = factor[int(fit.has_intercept) :, 1 : 1 + size]
+    excess = lengths_of(factor[int(fit.has_intercept) :, 1:]) / typical
+    excess /= math.sqrt(fit.total_weight)
+    is_modest = (excess > ORDINARY) & (excess < GIANT)
+    is_resolvable = fit.basis["kind"] == "linear" and len(fit.targets) > size + 1
+    if not (is_resolvable and is_modest[:size].any()):
+        return typical
+    lowered = np.minimum(typical, (ORDINARY * typical + np.abs(origin)) / GIANT)
+    return np.where(is_modest & _hides_a_direction(fit, terms, ordinary), lowered, typical)
+
+
+def _relations(fit: Fit, usual: Array) -> tuple[Array, float]:
+    """Flags of the terms that are redundant in some ordinary rows, and how many times their usual
+    size a value may be before its rounding hides a real direction of those rows.
+    """
+    if fit.basis["kind"] != "linear":
+        return np.zeros(usual.shape[1], np.bool_), 0
+    with serial_blas():
+        faint, axes = faint_spreads(usual, fit.has_intercept)
+    return related_columns(usual, axes), min(MOST_ROUNDED, faint.min(initial=1) / _IN_DOUBT)
+
+
 def _may_have_flags(fit: Fit) -> bool:
     """A ridge forbids a flag's giant slope, and with few rows any columns explain any other.
 
@@ -166,13 +207,13 @@ def _may_have_flags(fit: Fit) -> bool:
 
 
 def _with_flags(
-    fit: Fit, sample: Array, origin: Array, pivots: Pivots, factor: Array
+    fit: Fit, sample: Array, origin: Array, pivots: Pivots, factor: Array, is_related: Array
 ) -> tuple[Array, Pivots, Array]:
-    """The last three again, once any fill values that other columns explain are taken out."""
+    """The origin, pivots and factor again, without fill values that other columns explain."""
     for _ in range(_MOST_ROUNDS):
         terms = factor[int(fit.has_intercept) :, 1 : 1 + fit.basis["size"]]
         with serial_blas():
-            steps = flag_steps(terms, pivots, _least_root(fit))
+            steps = flag_steps(terms, pivots, _least_root(fit), is_related)
         if not steps:
             break
         if fit.has_intercept and not has_giant_weights(fit.weights):
@@ -197,11 +238,20 @@ def factored(fit: Fit, spreads: Array | None = None) -> Factored:
         typical = np.maximum(typical, _typical_gaps(fit, sample) * _UNCENTRED)
     pivots = _pivots(fit, origin, typical, spreads)
     factor = _factor(fit, origin, pivots)
-    if len(pivots.sources) and _may_have_flags(fit):
-        origin, pivots, factor = _with_flags(fit, sample, origin, pivots, factor)
-    # Eliminations shorten a column, but leave the rounding of what its ordinary rows were.
-    sizes = np.abs(least[:size]) + typical[:size] * (len(pivots.sources) > 0)
-    ordinary = sizes * math.sqrt(_ordinary_weight(fit))
+    usual = sample[(np.abs(sample - least) <= ORDINARY * typical)[:, :size].all(axis=1), :size]
+    lowered = _typical_under_fills(fit, usual, origin, typical, factor)
+    if (lowered < typical).any():
+        pivots = _pivots(fit, origin, lowered, spreads)
+        factor = _factor(fit, origin, pivots)
+    ordinary = np.abs(least[:size]) * math.sqrt(_ordinary_weight(fit))
+    if len(pivots.sources):
+        is_related, reach = _relations(fit, usual)
+        if _may_have_flags(fit):
+            origin, pivots, factor = _with_flags(fit, sample, origin, pivots, factor, is_related)
+        # Eliminations shorten a column, but leave the rounding of what its ordinary rows were.
+        ordinary += typical[:size] * math.sqrt(_ordinary_weight(fit))
+        if spreads is not None:  # a column that was computed from fill values has theirs too
+            ordinary += _ROUNDINGS * spreads * (is_related & (spreads < reach * ordinary))
     grain = grain_of(fit, np.hypot(lengths_of(factor[:, 1 : 1 + size]), ordinary))
     means = factor[0, 1:] / factor[0, 0] if fit.has_intercept else np.zeros(len(origin))
     centred = factor[int(fit.has_intercept) :, 1:]

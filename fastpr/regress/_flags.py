@@ -27,16 +27,23 @@ def _relation(units: Array, column: int) -> Array:
     return slopes * (lengths_of(units @ slopes - units[:, column]) < _EXPLAINED)
 
 
-def flag_steps(terms: Array, pivots: Pivots, least_root: float) -> list[Pivots]:
-    """From the factor of the eliminated terms. The steps hold about any origin that is a row."""
+def flag_steps(terms: Array, pivots: Pivots, least_root: float, is_related: Array) -> list[Pivots]:
+    """From the factor of the eliminated terms. The steps hold about any origin that is a row.
+
+    A relation among filled columns that `is_related` shows in ordinary rows too is only redundancy.
+    """
     lengths = lengths_of(terms)
     units = terms / np.where(lengths > 0, lengths, 1)
     _, values, axes = np.linalg.svd(units, full_matrices=False)
     is_dependent = lengths_of(axes[values < _EXPLAINED]) > _SLIGHT
     is_giant = lengths / least_root > pivots.bounds[: len(lengths)]
+    had_fills = np.count_nonzero(pivots.tails, axis=0)[: len(lengths)] > 0
     steps = []
     for column in np.intersect1d(pivots.sources, np.flatnonzero(is_dependent & is_giant)):
         slopes = _relation(units, column)
+        shares_fills = is_related[column] or had_fills[slopes != 0].any()
+        if shares_fills and is_related[slopes != 0].all():
+            continue
         for flag in np.flatnonzero(slopes).tolist():
             tail = np.zeros(len(pivots.bounds))
             tail[column] = slopes[flag] * lengths[column]
