@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastpr._core.column_names import with_names
-from fastpr._core.integers import EXACT_FLOAT64, EXACT_MIXTURE
+from fastpr._core.integers import EXACT_FLOAT64, EXACT_MIXTURE, may_be_rounded
 
 _FRAMES = {"pandas": ("DataFrame",), "polars": ("DataFrame",), "pyarrow": ("Table", "RecordBatch")}
 _SERIES = {
@@ -41,12 +41,6 @@ def _library(data: Any, classes: dict[str, tuple[str, ...]]) -> str | None:
 def frame_library(data: Any) -> str | None:
     """The name of the library whose frame this is, if it is one."""
     return _library(data, _FRAMES)
-
-
-def _is_large(values: NDArray[Any]) -> NDArray[Any]:
-    """Which floats may be 64-bit integers that were rounded."""
-    sizes = np.abs(values)
-    return (sizes >= EXACT_FLOAT64) & (sizes <= 2.0**64)
 
 
 def _is_wide_integer(dtype: np.dtype[Any]) -> bool:
@@ -85,7 +79,7 @@ def as_numbers(objects: NDArray[Any]) -> NDArray[Any] | None:
         values = objects.astype(np.float64)
     except OverflowError:
         return objects
-    large = np.flatnonzero(_is_large(values))
+    large = np.flatnonzero(may_be_rounded(values))
     rounded = [at for at in large if not isinstance(objects[at], float | np.float32)]
     if rounded:
         values = values.astype(EXACT_MIXTURE)
@@ -217,7 +211,7 @@ def as_array(data: Any) -> NDArray[Any]:
         return np.asarray(data)
     if isinstance(data, list | tuple):
         values = np.asarray(data)
-        is_doubtful = values.dtype == np.float64 and _is_large(values).any()
+        is_doubtful = values.dtype == np.float64 and may_be_rounded(values).any()
         return _exact_list(data, values) if is_doubtful else values
     if library := frame_library(data):
         return _frame_table(data, library)

@@ -34,6 +34,12 @@ def may_round(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "O" or dtype.itemsize > {"i": 4, "u": 4, "f": 8}.get(dtype.kind, math.inf)
 
 
+def may_be_rounded(values: NDArray[Any]) -> NDArray[Any]:
+    """Which floats may be 64-bit integers that were rounded."""
+    sizes = np.abs(values)
+    return (sizes >= EXACT_FLOAT64) & (sizes <= 2.0**64)
+
+
 def _sample(rows: Any) -> Any:
     """Evenly spaced rows of a table, or pixels of an image."""
     most = _SAMPLE_ROWS if rows.ndim == 2 else math.isqrt(_SAMPLE_ROWS)
@@ -62,8 +68,7 @@ def _large_columns(sample: Any) -> list[int]:
         return [at for at, column in enumerate(plain.T) if any(map(_is_large, column))]
     if plain.dtype.kind != "f" and -EXACT_FLOAT64 < plain.min() <= plain.max() < EXACT_FLOAT64:
         return []
-    sizes = np.abs(plain.astype(np.longdouble))
-    return np.flatnonzero(((sizes >= EXACT_FLOAT64) & (sizes <= 2.0**64)).any(axis=0)).tolist()
+    return np.flatnonzero(may_be_rounded(plain.astype(np.longdouble)).any(axis=0)).tolist()
 
 
 def _best_origin(values: list[int]) -> int:

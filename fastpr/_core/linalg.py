@@ -10,6 +10,11 @@ FLAT = 1e-10  # a variance below this share of its columns' own is taken for rou
 FAINT = 1e-7  # moments keep nine digits of a variance that is this share of its columns' own
 
 
+def lengths_of(columns: Array) -> Array:
+    """No square overflows or underflows."""
+    return np.hypot.reduce(columns, axis=0, initial=0)
+
+
 def eigh(lower: Array) -> tuple[Array, Array]:
     """NumPy's, less the checks that outlast a small matrix's solution."""
     values, vectors, failed = scipy.linalg.lapack.dsyevd(lower.T)
@@ -43,11 +48,6 @@ def ranks(matrices: Array, least: float) -> Array:
     """How many columns of each matrix in a stack keep `least` of their variance from the others."""
     units = unit_diagonals(matrices)[1]
     return np.array([scipy.linalg.lapack.dpstrf(unit.T, tol=least)[2] for unit in units])
-
-
-def nullities(matrices: Array) -> Array:
-    """In how many directions each positive semi-definite matrix of a stack is flat."""
-    return matrices.shape[1] - ranks(matrices, FLAT)
 
 
 def pivoted_cholesky(matrix: Array, least: float) -> tuple[Array, Array]:

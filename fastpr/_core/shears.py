@@ -22,7 +22,7 @@ import scipy  # its submodules load when they are first used
 
 from fastpr._core.checks import Array
 from fastpr._core.discriminants import evaluate
-from fastpr._core.linalg import FAINT, pivoted_cholesky
+from fastpr._core.linalg import FAINT, lengths_of, pivoted_cholesky
 from fastpr._core.shear_tile import Shear
 
 # Tolerances for cancelling terms. A shear is fitted to the rows' own rounding. One that is derived
@@ -70,7 +70,7 @@ def distinct_medians(table: Array, floor: float = -np.inf) -> Array:
 
 def faint_spreads(ordinary: Array, is_centred: bool = True) -> tuple[Array, Array]:
     """The spreads of some rows that are above rounding, and their axes. Columns have length 1."""
-    lengths = np.hypot.reduce(ordinary, axis=0, initial=0)
+    lengths = lengths_of(ordinary)
     gaps = (ordinary - ordinary[:1] * is_centred) / np.where(lengths > 0, lengths, 1)
     _, spreads, axes = np.linalg.svd(gaps, full_matrices=False)
     is_real = spreads > APPLIED * np.sqrt(len(lengths))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy  # its submodules load when they are first used
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
 from fastpr._core.checks import Array, as_choice, as_count, as_number, frozen, in_range
 from fastpr._core.class_moments import ClassMoments
@@ -24,14 +24,13 @@ from fastpr._core.threads import serial_blas
 from fastpr.features._classes import Classes
 from fastpr.features._criteria import Swept
 from fastpr.features._forms import DENSITY_FORMS, SCATTER_FORMS, class_pairs, density_form
-from fastpr.features._graded import completed, product_svd
+from fastpr.features._graded import EVEN, completed, product_svd, zero_padded
 from fastpr.features._projection import Projection
 from fastpr.features._run import Run
 from fastpr.features._select import SEARCHES
 from fastpr.features._spectrum import peak_signs
 
 _CANDIDATE_ITEMS = 1 << 21  # in all the candidates' covariances together
-_EVEN = 1e-5  # deviations within this ratio keep eleven digits
 _MOST_RESOLVED = 4000  # columns of wide data, for which a covariance matrix is still affordable
 _COPIED = 1e-26  # one less the correlation of two columns that differ only by rounding
 # Of Fisher's directions, from their variances between the classes.
@@ -143,14 +142,14 @@ def _fishers(space: _Space, whitener: Array, count: int) -> tuple[Array, Array]:
     spread = standard.gaps * np.sqrt(priors)[:, None] @ whitener.T
     _, roots, directions = np.linalg.svd(spread, full_matrices=count > len(priors))
     last = min(len(priors) - 1, len(roots)) - 1
-    if space.span is not None or roots[last] > _EVEN * roots[0] or roots[0] < 1 / _EVEN:
+    if space.span is not None or roots[last] > EVEN * roots[0] or roots[0] < 1 / EVEN:
         return roots, directions
     # One far class has swamped the others' gaps. The steps of a spanning tree keep them.
     steps, paths = _tree_of(moments, standard)
     left = (paths - priors @ paths) * np.sqrt(priors)[:, None]
     _, roots, directions = product_svd(left, steps @ whitener.T)
     count = max(count, last + 1)
-    return np.append(roots, np.zeros(max(0, count - len(roots)))), completed(directions, count)
+    return zero_padded(roots, count), completed(directions, count)
 
 
 def _tree_of(moments: ClassMoments, standard: Standardised) -> tuple[Array, Array]:
@@ -162,7 +161,8 @@ def _tree_of(moments: ClassMoments, standard: Standardised) -> tuple[Array, Arra
         return moments.differences(others, label)[:, standard.columns] / standard.units
 
     lengths = np.array([np.abs(gaps_from(label)).max(axis=1) for label in classes])
-    order, parents = breadth_first_order(minimum_spanning_tree(lengths + 1), 0, directed=False)
+    tree = scipy.sparse.csgraph.minimum_spanning_tree(lengths + 1)
+    order, parents = scipy.sparse.csgraph.breadth_first_order(tree, 0, directed=False)
     paths = np.zeros((count, count - 1))
     for step, label in enumerate(order[1:]):
         paths[label] = paths[parents[label]]

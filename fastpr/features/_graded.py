@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from fastpr._core.checks import Array
+from fastpr._core.linalg import lengths_of
 from fastpr._core.resolved import Resolved
 from fastpr._core.shears import (
     Rounding,
@@ -22,7 +23,7 @@ from fastpr._core.shears import (
 )
 from fastpr._core.staged import StagedModel, plain_stages
 
-_EVEN = 1e-5  # singular values within this ratio keep eleven digits in any method
+EVEN = 1e-5  # singular values within this ratio keep eleven digits in any method
 _GRADED = 1e-7  # and within this nine, so that Jacobi's slower method is not needed
 
 
@@ -54,7 +55,7 @@ def _jacobi_svd(rows: Array) -> tuple[Array, Array, Array]:
 
 def product_svd(left: Array, right: Array | None = None) -> tuple[Array, Array, Array]:
     """The thin SVD of `left @ right`, less the singular values that are plainly zero."""
-    lengths = np.ones(left.shape[1]) if right is None else np.hypot.reduce(right, axis=1, initial=0)
+    lengths = np.ones(left.shape[1]) if right is None else lengths_of(right.T)
     turn, upper, order = scipy.linalg.qr(left * lengths, mode="economic", pivoting=True)
     sizes = np.abs(upper.diagonal())
     rank = int(np.count_nonzero(sizes))
@@ -79,12 +80,12 @@ def completed(directions: Array, count: int) -> Array:
     return np.concatenate([directions, rest])
 
 
-def _padded(values: Array, count: int) -> Array:
+def zero_padded(values: Array, count: int) -> Array:
     return np.concatenate([values, np.zeros((max(0, count - len(values)), *values.shape[1:]))])
 
 
 def _is_even(roots: Array) -> bool:
-    return not len(roots) or bool(roots[-1] > _EVEN * roots[0])
+    return not len(roots) or bool(roots[-1] > EVEN * roots[0])
 
 
 def axes_of_factor(resolved: Resolved, count: int) -> Axes:
@@ -93,17 +94,17 @@ def axes_of_factor(resolved: Resolved, count: int) -> Axes:
     factor, kept, inverse = own.factors[0], own.kept[0], resolved.inverse
     mixes, roots, directions = product_svd(factor, inverse)
     if _is_even(roots):
-        return Axes(_padded(roots**2, count), completed(directions, count))
+        return Axes(zero_padded(roots**2, count), completed(directions, count))
     width = factor.shape[1]
     directions = completed(directions, width)
     # A large column's weight in a small axis is lost to cancellation here, but not in the solution.
     weights = directions if inverse is None else directions @ inverse.T
     coordinates = (
-        _padded((mixes * roots).T, width)
+        zero_padded((mixes * roots).T, width)
         - np.delete(weights, kept, axis=1) @ np.delete(factor, kept, axis=1).T
     )
     solved = scipy.linalg.solve_triangular(factor[:, kept], coordinates.T).T
-    roots, weights = _padded(roots, width), weights.copy()
+    roots, weights = zero_padded(roots, width), weights.copy()
     is_large = np.linalg.norm(factor[:, kept], axis=0) > roots[:, None]
     weights[:, kept] = np.where(is_large, solved, weights[:, kept])
     centre = moments._replace(origins=own.origins, offsets=own.offsets).overall_mean / moments.scale
@@ -138,17 +139,17 @@ def axes_of_few_rows(rows: Array, is_centred: bool, count: int, error: float, sc
     start = anchor.row * is_centred
     left, right = _independent_rows(rows, start, anchor.sizes)
     mixes, roots, directions = product_svd(left - left.mean(axis=0) * is_centred, right)
-    magnitudes = np.hypot.reduce(rows, axis=0) * (np.ptp(rows, axis=0) > 0 if is_centred else 1)
+    magnitudes = lengths_of(rows) * (np.ptp(rows, axis=0) > 0 if is_centred else 1)
     magnitudes /= len(rows) ** 0.5
     rounding = rounding_of(error * magnitudes, magnitudes, anchor)
     is_real = roots > rounding.after(directions.T) * len(rows) ** 0.5
     is_real[len(rows) - is_centred :] = False
     mixes, roots, directions = mixes[:, is_real], roots[is_real], directions[is_real]
-    squares, directions = _padded(roots**2, count), completed(directions, count)
+    squares, directions = zero_padded(roots**2, count), completed(directions, count)
     if _is_even(roots):
         return Axes(squares, directions)
     # A far row drags the mean away, so coordinates are measured from an ordinary row.
     row = int(np.abs(rows - anchor.row).max(axis=1).argmin())
-    constants = _padded(mixes[row] * roots, len(squares)) * is_centred
+    constants = zero_padded(mixes[row] * roots, len(squares)) * is_centred
     linear = rows[row] * is_centred / scale, directions, constants / scale
     return Axes(squares, directions, StagedModel(linear))

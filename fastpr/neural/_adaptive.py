@@ -11,13 +11,14 @@ import scipy.linalg
 from fastpr._core.checks import Array, extent_of, frozen, in_range
 from fastpr._core.discriminants import Linear
 from fastpr._core.jit import paced
+from fastpr._core.linalg import lengths_of
 from fastpr._core.memory import require_memory
 from fastpr._core.progress import Progress
 from fastpr._core.threads import serial_blas
 from fastpr.neural._corrections import Lesson, as_units, groups_of, lms_epochs, pass_cost
 from fastpr.regress._bases import expanded
 from fastpr.regress._elimination import no_pivots
-from fastpr.regress._least_norm import Triangle, best_slopes, lengths_of
+from fastpr.regress._least_norm import Triangle, best_slopes
 from fastpr.regress._problem import Fit
 
 State: TypeAlias = dict[str, Any]

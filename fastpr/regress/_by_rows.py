@@ -19,12 +19,13 @@ from fastpr._core.checks import (
     storage_type,
 )
 from fastpr._core.discriminants import Linear
+from fastpr._core.linalg import lengths_of
 from fastpr._core.shears import MOST_ROUNDED, ORDINARY, faint_spreads, related_columns
 from fastpr._core.threads import serial_blas
 from fastpr.regress._bases import CURVED, expand, monomials, rows_at
 from fastpr.regress._elimination import GIANT, Pivots, find_pivots, no_pivots
 from fastpr.regress._flags import flag_steps
-from fastpr.regress._least_norm import Triangle, best_slopes, lengths_of
+from fastpr.regress._least_norm import Triangle, best_slopes
 from fastpr.regress._ordinary import least_values, spaced, typical_sizes
 from fastpr.regress._problem import Fit, Solution
 

@@ -8,8 +8,8 @@ Call under `serial_blas`.
 import numpy as np
 
 from fastpr._core.checks import Array
+from fastpr._core.linalg import lengths_of
 from fastpr.regress._elimination import Pivots
-from fastpr.regress._least_norm import lengths_of
 
 _EXPLAINED = 5e-7  # of a column's length. In float32, a lesser residual would pass for rounding
 _SLIGHT = 1e-5  # a standardised slope below this comes from the ordinary values

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from fastpr._core.checks import Array
+from fastpr._core.linalg import lengths_of
 from fastpr.regress._elimination import Pivots
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -33,11 +34,6 @@ class Triangle(NamedTuple):
     n_rows: int  # of the data
     pivots: Pivots
     sample: Array | None = None  # a few rows of those terms, scaled to the whole's weight
-
-
-def lengths_of(columns: Array) -> Array:
-    """No square overflows or underflows."""
-    return np.hypot.reduce(columns, axis=0, initial=0)
 
 
 def _are_alike(lengths: Array, pivots: Pivots) -> bool:
